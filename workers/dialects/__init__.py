@@ -1,0 +1,1 @@
+"""Wire formats: request bytes to tensors, and tensors to reply bytes."""

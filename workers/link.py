@@ -1,0 +1,83 @@
+"""The link: one multiplexed connection between a gateway and a replica.
+
+A frame is a header, a short head and a body. The gateway numbers its streams, and the replica
+ends each with exactly one REPLY or ERROR, cancelled or not. So the gateway's count of open
+streams is the replica's true backlog.
+
+    kind     code                  head   body
+    REQUEST  the timeout, seconds  verb   the client's bytes
+    REPLY    HTTP status                  the client's bytes
+    ERROR    HTTP status                  a sentence, UTF-8
+    CANCEL
+"""
+
+import asyncio
+import socket
+import struct
+from typing import cast
+
+REQUEST, REPLY, ERROR, CANCEL = range(4)
+
+HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
+_HEADER_BYTES = HEADER.size
+
+# A request of a thousand rows should cross in one write. The kernel may grant less.
+SEND_BUFFER_BYTES = 4 << 20
+
+
+class Link(asyncio.Protocol):
+    """Either end of a link. A subclass says what to do with a frame."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._outbox: list[bytes] = []
+        self._pieces: list[bytes] = []
+        self._missing_bytes = 0
+
+    def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+
+    def send(
+        self, kind: int, stream: int, code: int = 0, head: bytes = b"", body: bytes = b""
+    ) -> None:
+        """Frames sent in one turn of the loop share one write, and so arrive as one batch."""
+        outbox = self._outbox
+        if not outbox:
+            self.loop.call_soon(self.flush)
+        outbox += (HEADER.pack(kind, code, len(head), stream, len(body)), head, body)
+
+    def flush(self) -> None:
+        if self._outbox and not self.transport.is_closing():
+            self.transport.write(b"".join(self._outbox))
+        self._outbox.clear()
+
+    def data_received(self, data: bytes) -> None:
+        if self._pieces:
+            # Joined once, when the frame is whole: appending would be quadratic in its size.
+            self._pieces.append(data)
+            self._missing_bytes -= len(data)
+            if self._missing_bytes > 0:
+                return
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+
+        start, size = 0, len(data)
+        while start < size:
+            end = head_at = start + _HEADER_BYTES
+            if end <= size:
+                kind, code, head_size, stream, body_size = HEADER.unpack_from(data, start)
+                body_at = head_at + head_size
+                end = body_at + body_size
+            if end > size:
+                self._pieces.append(data[start:])
+                self._missing_bytes = end - size
+                return
+            self.frame_received(kind, stream, code, data[head_at:body_at], data[body_at:end])
+            start = end

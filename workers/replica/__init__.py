@@ -1,0 +1,1 @@
+"""The processes that hold a model: replicas, their warm parent and import checks."""

@@ -1,0 +1,58 @@
+"""Made-up rows, to learn what a model gives and to prove that a replica can answer."""
+
+from itertools import product
+
+import numpy as np
+
+from workers.runtimes.base import Runtime, Unservable, summarise
+from workers.signature import Signature
+from workers.tensors import NUMBERS, Array, RowCountError, Tensors, check_rows, count_rows
+
+# Some models refuse zero (a logarithm, say), and some an image smaller than their filters.
+_VALUES = (0.0, 1.0, 0.5)
+_FREE_SIZES = (1, 32, 224)
+
+
+def answered_sample(runtime: Runtime) -> Tensors:
+    """Inputs that the model has just answered."""
+    signature = runtime.signature
+    errors = []
+    for free_size, value in product(_FREE_SIZES, _VALUES):
+        sample = _constant(signature, value, free_size)
+        try:
+            check_rows(runtime.run(signature.default_method, sample), count_rows(sample))
+        except RowCountError as error:
+            raise Unservable(f"The model does not give one answer for each row: {error}.") from None
+        except Exception as error:
+            errors.append(error)
+        else:
+            return sample
+    cause = summarise(errors[0])
+    raise Unservable(f"The model loads but fails to predict ({cause}).") from errors[0]
+
+
+def _constant(signature: Signature, value: float, free_size: int) -> Tensors:
+    rows = signature.batch_size or 1
+    if signature.layout == "columns":
+        return {NUMBERS: np.full((rows, len(signature.inputs)), value)}
+    sample = {}
+    for field in signature.inputs:
+        shape = (rows, *(size or free_size for size in field.shape))
+        text = field.dtype == "string"
+        sample[field.name] = np.full(shape, "a" if text else value, object if text else field.dtype)
+    return sample
+
+
+def varied(sample: Tensors, rows: int) -> Tensors:
+    """Rows like the sample's first, with numbers that differ from row to row, in scale too."""
+    random = np.random.default_rng(0)
+
+    def vary(same: Array) -> Array:
+        if same.dtype.kind == "f":
+            scales = np.geomspace(1, 100, rows).reshape(-1, *[1] * (same.ndim - 1))
+            same += random.random(same.shape) * scales
+        elif same.dtype.kind in "iu":
+            same[...] = random.integers(2, size=same.shape)  # Likely to be valid as an index.
+        return same
+
+    return {name: vary(array[:1].repeat(rows, axis=0)) for name, array in sample.items()}

@@ -1,0 +1,80 @@
+"""ONNX graphs, run by ONNX Runtime."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from workers.runtimes.base import LibraryRuntime, Unservable
+from workers.signature import Field, Signature
+from workers.tensors import Tensors, check_rows, count_rows, join_rows, of_objects, take_rows
+
+_DTYPES = {"float": "float32", "double": "float64"} | {
+    name: name
+    for name in ["float16", "bool", "string"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+}
+
+
+def load(path: Path, threads: int) -> LibraryRuntime:
+    return OnnxRuntime(path, threads)
+
+
+class OnnxRuntime(LibraryRuntime):
+    name = "onnx"
+
+    def __init__(self, path: Path, threads: int) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read at import, and on by default.
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # An idle thread that spins takes a core from the gateway.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # By path, so that weights kept in other files are found.
+        self.model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.libraries = {"onnxruntime": onnxruntime.__version__}
+
+        inputs = self.model.get_inputs()
+        fields = tuple(map(_field, inputs))
+        if not fields:
+            raise Unservable("The graph has no inputs.")
+        self._outputs = [output.name for output in self.model.get_outputs()]
+        self.signature = Signature(
+            interface="onnxruntime.InferenceSession",
+            layout="tensors",
+            inputs=fields,
+            methods={"predict": ()},
+            independent_rows=True,
+            batch_size=next((i.shape[0] for i in inputs if type(i.shape[0]) is int), None),
+        )
+
+    def run(self, method: str, inputs: Tensors) -> Tensors:
+        size = self.signature.batch_size
+        if size is None:
+            return self._run(inputs)
+        rows = count_rows(inputs)
+        if spare := -rows % size:
+            if not self.signature.independent_rows:
+                raise ValueError(f"The graph takes exactly {size} rows at a time")
+            inputs = join_rows([inputs] + [take_rows(inputs, rows - 1, rows)] * spare)
+        answers = [self._run(take_rows(inputs, at, at + size)) for at in range(0, rows, size)]
+        for answer in answers:
+            check_rows(answer, size)
+        return take_rows(join_rows(answers), 0, rows)
+
+    def _run(self, inputs: Tensors) -> Tensors:
+        answers = self.model.run(self._outputs, inputs)
+        # A sequence, such as ZipMap's one map for each row, arrives as a list.
+        return {
+            name: of_objects(answer) if type(answer) is list else answer
+            for name, answer in zip(self._outputs, answers, strict=True)
+        }
+
+
+def _field(node: Any) -> Field:
+    dtype = _DTYPES.get(node.type.removeprefix("tensor(").removesuffix(")"))
+    if dtype is None:
+        raise Unservable(f"Input {node.name!r} is a {node.type}, which JSON rows cannot fill.")
+    if not node.shape:
+        raise Unservable(f"Input {node.name!r} has no first axis to hold the instances.")
+    return Field(node.name, dtype, tuple(n if type(n) is int else None for n in node.shape[1:]))

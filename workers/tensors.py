@@ -1,0 +1,53 @@
+"""The form in which rows pass between dialects and runtimes."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+Tensors: TypeAlias = dict[str, Array]
+"""Arrays that all have one entry for each row along their first axis.
+
+A signature of tensors has an array for each input. A signature of columns has a matrix for each
+dtype, so that a row of 2,000 numbers is one array and not 2,000.
+"""
+
+NUMBERS = "float64"
+"""The name of the matrix of numeric columns."""
+
+
+class RowCountError(Exception):
+    """A model gave more or fewer answers than it was given rows."""
+
+
+def count_rows(tensors: Tensors) -> int:
+    return len(next(iter(tensors.values())))
+
+
+def check_rows(outputs: Tensors, rows: int) -> None:
+    """Outputs that do not match the rows one for one must never be dealt out to callers."""
+    for name, array in outputs.items():
+        if array.shape[:1] != (rows,):
+            raise RowCountError(f"output {name!r} has shape {array.shape} for {rows} rows")
+
+
+def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
+    return {name: array[start:stop] for name, array in tensors.items()}
+
+
+def join_rows(parts: Sequence[Tensors]) -> Tensors:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def of_objects(values: Sequence[Any]) -> Array:
+    """One entry for each value, even where NumPy would look inside them for further axes."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def dtype_name(array: Array) -> str:
+    text = array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.flat)
+    return "string" if text else array.dtype.name
