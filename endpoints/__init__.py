@@ -1,0 +1,1 @@
+"""The control plane: what is wanted, and the rules for changing it."""

@@ -1,0 +1,1 @@
+"""Vertex AI's resource API, as thin views over the services."""

@@ -1,0 +1,126 @@
+"""What the API answers with: Vertex's resources, and Roost's additions to them."""
+
+from typing import Any
+
+from endpoints.models import DeployedModel, Endpoint, Key, LogLine, Operation, Replica, Version
+from endpoints.resources import describe_deployed_model, describe_endpoint, serving, timestamp
+
+Json = dict[str, Any]
+Kind = Operation.Kind
+
+VERSION_PREFETCH = ("aliases", "deployed_models__endpoint")
+ENDPOINT_PREFETCH = ("deployed_models__version__model", "deployed_models__replicas__worker")
+
+
+def show_version(version: Version, numbered: bool = False) -> Json:
+    model = version.model
+    deployed_models = [
+        {"endpoint": deployed.endpoint.name, "deployedModelId": deployed.deployed_model_id}
+        for deployed in version.deployed_models.all()
+        if deployed.state == DeployedModel.State.SERVING
+    ]
+    return {
+        "name": version.name if numbered else model.name,
+        "displayName": model.display_name,
+        "description": model.description,
+        "createTime": timestamp(model.create_time),
+        "updateTime": timestamp(model.update_time),
+        "versionId": str(version.number),
+        "versionAliases": sorted(alias.name for alias in version.aliases.all()),
+        "versionDescription": version.description,
+        "versionCreateTime": timestamp(version.create_time),
+        "versionUpdateTime": timestamp(version.update_time),
+        "labels": version.labels,
+        "etag": version.etag,
+        "artifactUri": version.artifact_uri,
+        "containerSpec": version.container_spec,
+        "deployedModels": deployed_models,
+        # Without this, Google's SDK drops the replica counts of a deploy.
+        "supportedDeploymentResourcesTypes": ["DEDICATED_RESOURCES"],
+        "artifactDigest": f"sha256:{version.artifact_id}",
+        "runtime": version.runtime,
+        "libraries": version.libraries,
+        "signature": version.signature,
+        "compiled": version.plan_id is not None,
+        "noPlanReason": version.no_plan_reason,
+    }
+
+
+def show_endpoint(endpoint: Endpoint) -> Json:
+    deployed_models = [_show_deployed_model(deployed) for deployed in serving(endpoint)]
+    return describe_endpoint(endpoint) | {
+        "deployedModels": deployed_models,
+        "public": endpoint.public,
+    }
+
+
+def _show_deployed_model(deployed: DeployedModel) -> Json:
+    replicas = [replica for replica in deployed.replicas.all() if replica.retired_revision is None]
+    failures = (_cause(replica) for replica in replicas if replica.failure)
+    return describe_deployed_model(deployed) | {
+        "status": {
+            "availableReplicaCount": sum(bool(replica.address) for replica in replicas),
+            "message": next(failures, ""),
+        },
+        "replicas": [
+            {
+                "id": str(replica.pk),
+                "worker": replica.worker.name,
+                "ready": bool(replica.address),
+                "pid": replica.pid,
+                "restarts": replica.restarts,
+                "lastFailure": _cause(replica),
+            }
+            for replica in replicas
+        ],
+    }
+
+
+def _cause(replica: Replica) -> str:
+    """A caller key can see an endpoint, so the traceback stays in the logs."""
+    return replica.failure.partition("\n")[0]
+
+
+def show_operation(operation: Operation) -> Json:
+    package = f"type.googleapis.com/google.cloud.aiplatform.{operation.api_version}"
+    deletes = operation.kind.startswith("Delete")
+    times = {
+        "createTime": timestamp(operation.create_time),
+        "updateTime": timestamp(operation.update_time),
+    }
+    metadata_type = f"{package}.{'Delete' if deletes else operation.kind}OperationMetadata"
+    shown: Json = {
+        "name": operation.name,
+        "done": operation.done,
+        "metadata": {"@type": metadata_type, "genericMetadata": times},
+    }
+    if operation.error_code is not None:
+        shown["error"] = {"code": operation.error_code, "message": operation.error_message}
+    elif operation.done:
+        result = (
+            "Endpoint" if operation.kind == Kind.CREATE_ENDPOINT else f"{operation.kind}Response"
+        )
+        empty = "type.googleapis.com/google.protobuf.Empty"
+        shown["response"] = {"@type": empty if deletes else f"{package}.{result}"}
+        shown["response"] |= operation.response
+    return shown
+
+
+def show_key(key: Key) -> Json:
+    return {
+        "name": key.name,
+        "role": key.role,
+        "project": key.project,
+        "endpoints": key.endpoints,
+        "createTime": timestamp(key.create_time),
+    }
+
+
+def show_log_line(line: LogLine) -> Json:
+    return {
+        "id": str(line.pk),
+        "time": timestamp(line.time),
+        "deployedModelId": line.deployed_model_id,
+        "replicaId": str(line.replica_id),
+        "text": line.text,
+    }

@@ -1,0 +1,190 @@
+"""The request bodies of the API."""
+
+import re
+from typing import Any
+
+from rest_framework import serializers
+
+from endpoints import artifacts, names
+from endpoints.api.messages import Message, Seconds, pattern
+from endpoints.policies.access import Role
+
+MAX_LABELS = 64
+MAX_REPLICAS = 256
+MAX_TIMEOUT_S = 3600
+
+_OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
+_PREBUILT_IMAGE = r"[a-z]+-docker\.pkg\.dev/vertex-ai/prediction/(sklearn|xgboost)-[\w.:-]+"
+
+
+def _id(**options: Any) -> serializers.RegexField:
+    rule = (
+        "An id is up to 63 letters, digits, '_', '.' or '-', and starts with neither of the last."
+    )
+    return pattern(names.ID, rule, **options)
+
+
+def _deployed_model_id(**options: Any) -> serializers.RegexField:
+    return pattern(r"[1-9][0-9]{0,18}", "An id is a whole number above zero.", **options)
+
+
+def _aliases(prefix: str = "", **options: Any) -> serializers.ListField:
+    rule = "An alias is a small letter, then up to 127 letters, digits, '_', '.' or '-'."
+    return serializers.ListField(
+        child=pattern(prefix + names.ALIAS, rule), max_length=64, **options
+    )
+
+
+def _description() -> serializers.CharField:
+    return serializers.CharField(max_length=10_000, required=False, allow_blank=True)
+
+
+def _split(**options: Any) -> serializers.DictField:
+    percent = serializers.IntegerField(min_value=0, max_value=100)
+    return serializers.DictField(child=percent, **options)
+
+
+def _replica_count() -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=0, max_value=MAX_REPLICAS, default=0)
+
+
+class Labels(serializers.DictField):
+    child = serializers.CharField(allow_blank=True)
+
+    def to_internal_value(self, data: Any) -> dict[str, str]:
+        labels: dict[str, str] = super().to_internal_value(data)
+        if len(labels) > MAX_LABELS:
+            raise serializers.ValidationError(f"There may be at most {MAX_LABELS} labels.")
+        for key, value in labels.items():
+            pair = f"{key}={value}"
+            if pair != pair.lower() or not re.fullmatch(r"[^\W\d_][\w-]{0,63}=[\w-]{0,64}", pair):
+                raise serializers.ValidationError(
+                    f"{pair[:140]!r}: keys and values are up to 64 small letters, digits, '_' or "
+                    "'-', and a key starts with a letter."
+                )
+        return labels
+
+
+class ContainerSpec(Message):
+    image_uri = pattern(
+        _PREBUILT_IMAGE,
+        "Roost runs no images. Leave it out, or name Google's sklearn or xgboost image.",
+        required=False,
+        source="imageUri",
+    )
+
+
+class Model(Message):
+    ignored = f"""
+        {_OUTPUT_ONLY} version_id version_create_time version_update_time deployed_models
+        supported_deployment_resources_types predict_schemata metadata_schema_uri
+    """
+    display_name = serializers.CharField(max_length=128)
+    description = _description()
+    version_description = _description()
+    version_aliases = _aliases(required=False)
+    labels = Labels(required=False)
+    artifact_uri = pattern(
+        rf"({'|'.join(artifacts.SCHEMES)})://(?!.*::).+",
+        f"It must start with {', '.join(f'{scheme}://' for scheme in artifacts.SCHEMES)}.",
+        max_length=2048,
+    )
+    container_spec = ContainerSpec(required=False)
+
+
+class UploadModel(Message):
+    ignored = "parent service_account"
+    model = Model()
+    model_id = _id(required=False, allow_blank=True)
+    parent_model = serializers.CharField(required=False, allow_blank=True)
+
+
+class MergeVersionAliases(Message):
+    ignored = "name"
+    version_aliases = _aliases(prefix="-?")
+
+
+class ClientConnectionConfig(Message):
+    inference_timeout = Seconds(
+        min_value=1, max_value=MAX_TIMEOUT_S, source="timeout_s", required=False
+    )
+
+
+class Endpoint(Message):
+    ignored = f"{_OUTPUT_ONLY} deployed_models dedicated_endpoint_enabled dedicated_endpoint_dns"
+    display_name = serializers.CharField(max_length=128)
+    description = _description()
+    labels = Labels(required=False)
+    traffic_split = _split(required=False)
+    client_connection_config = ClientConnectionConfig(source="*", required=False)
+    public = serializers.BooleanField(required=False)
+
+
+class EndpointId(Message):
+    endpoint_id = _id()
+
+
+class MachineSpec(Message):
+    machine_type = serializers.CharField(max_length=63, required=False, allow_blank=True)
+
+
+class ReplicaCounts(Message):
+    min_replica_count = _replica_count()
+    max_replica_count = _replica_count()
+
+
+class DedicatedResources(ReplicaCounts):
+    ignored = "autoscaling_metric_specs required_replica_count spot"
+    machine_spec = MachineSpec(source="*", required=False)
+
+
+class DeployedModel(Message):
+    ignored = """
+        create_time model_version_id status service_account disable_explanations
+        disable_container_logging enable_container_logging enable_access_logging
+    """
+    id = _deployed_model_id(required=False)
+    model = serializers.CharField()
+    display_name = serializers.CharField(max_length=128, required=False, allow_blank=True)
+    dedicated_resources = DedicatedResources(source="*", required=False)
+    automatic_resources = ReplicaCounts(source="*", required=False)
+
+
+class DeployModel(Message):
+    ignored = "endpoint"
+    deployed_model = DeployedModel()
+    traffic_split = _split(default=dict)
+
+
+class MutatedModel(DeployedModel):
+    id = _deployed_model_id()
+    model = serializers.CharField(required=False)
+
+
+class MutateDeployedModel(Message):
+    ignored = "endpoint"
+    deployed_model = MutatedModel()
+    update_mask = serializers.JSONField(default=None)
+
+
+class UndeployModel(Message):
+    ignored = "endpoint"
+    deployed_model_id = serializers.CharField(max_length=19)
+    traffic_split = _split(default=dict)
+
+
+class Logs(Message):
+    after = serializers.IntegerField(min_value=0, max_value=2**62, required=False, source="pk__gt")
+    deployed_model_id = serializers.CharField(max_length=19, required=False)
+
+
+class WaitOperation(Message):
+    ignored = "name"
+    timeout = Seconds(min_value=0, default=MAX_TIMEOUT_S)
+
+
+class CreateKey(Message):
+    name = _id()
+    role = serializers.ChoiceField(list(Role))
+    project = _id(required=False, allow_blank=True)
+    endpoints = serializers.ListField(child=_id(), max_length=1000, required=False)

@@ -1,0 +1,41 @@
+from django.urls import URLPattern, re_path
+from rest_framework.views import APIView
+
+from endpoints.api.views import endpoints, health, keys, models, operations, storage
+from endpoints.names import ID
+
+_PLACE = rf"projects/(?P<project>{ID})/locations/(?P<location>{ID})"
+_PARENT = rf"(?P<api_version>v1|v1beta1)/{_PLACE}"
+_MODEL = rf"{_PARENT}/models/(?P<model>{ID})(?:@(?P<version>[\w.-]+))?"
+_ENDPOINT = rf"{_PARENT}/endpoints/(?P<endpoint>{ID})"
+_OPERATIONS = (
+    rf"(?P<api_version>v1|v1beta1|ui)/{_PLACE}"
+    rf"(?:/endpoints/(?P<endpoint>{ID})|/models/(?P<model>{ID}))?/operations"
+)
+
+
+def _route(path: str, view: type[APIView]) -> URLPattern:
+    return re_path(rf"^{path}\Z", view.as_view())
+
+
+urlpatterns = [
+    _route(rf"{_PARENT}/models", models.Models),
+    _route(rf"{_PARENT}/models:upload", models.Upload),
+    _route(_MODEL, models.Model),
+    _route(rf"{_MODEL}:listVersions", models.ListVersions),
+    _route(rf"{_MODEL}:mergeVersionAliases", models.MergeVersionAliases),
+    _route(rf"{_MODEL}:deleteVersion", models.DeleteVersion),
+    _route(rf"{_PARENT}/endpoints", endpoints.Endpoints),
+    _route(_ENDPOINT, endpoints.Endpoint),
+    _route(rf"{_ENDPOINT}:deployModel", endpoints.DeployModel),
+    _route(rf"{_ENDPOINT}:mutateDeployedModel", endpoints.MutateDeployedModel),
+    _route(rf"{_ENDPOINT}:undeployModel", endpoints.UndeployModel),
+    _route(rf"{_ENDPOINT}/logs", endpoints.Logs),
+    _route(_OPERATIONS, operations.Operations),
+    _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+)", operations.Operation),
+    _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):wait", operations.WaitOperation),
+    _route(r"v1/keys", keys.Keys),
+    _route(rf"v1/keys/(?P<name>{ID})", keys.Key),
+    _route(rf"upload/storage/v1/b/(?P<bucket>{ID})/o", storage.UploadObject),
+    _route(r"readyz", health.Ready),
+]

@@ -1,0 +1,140 @@
+import re
+
+from django.db.models import prefetch_related_objects
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from endpoints import models
+from endpoints.api import requests
+from endpoints.api.base import View, started
+from endpoints.api.listing import Listing
+from endpoints.api.messages import camel_case, read_mask
+from endpoints.api.replies import ENDPOINT_PREFETCH, show_endpoint, show_log_line
+from endpoints.errors import invalid
+from endpoints.names import new_id, parse_version_name
+from endpoints.policies.access import Action, authorise
+from endpoints.services import deployments, endpoints
+
+ENDPOINTS = Listing(
+    "endpoints",
+    show_endpoint,
+    filters={"endpoint": "endpoint_id", "display_name": "display_name", "labels": "labels"},
+    orders={name: name for name in ("display_name", "create_time", "update_time")},
+)
+LOG_PAGE_LINES = 1000
+
+_BLANKS = {
+    "display_name": "",
+    "description": "",
+    "labels": {},
+    "traffic_split": {},
+    "client_connection_config": {"inference_timeout": models.Endpoint().timeout_s},
+    "public": False,
+}
+_MUTABLE = re.compile(r"(?:dedicated|automatic)_resources(?:\.(min|max)_replica_count)?")
+
+
+def _shown(endpoint: models.Endpoint) -> Response:
+    prefetch_related_objects([endpoint], *ENDPOINT_PREFETCH)
+    return Response(show_endpoint(endpoint))
+
+
+def _replica_range(fields: dict[str, int]) -> dict[str, int]:
+    least = fields.get("min_replica_count", 1)
+    return {"min_replicas": least, "max_replicas": fields.get("max_replica_count") or max(1, least)}
+
+
+class Endpoints(View):
+    def authorise(self, action: Action) -> None:
+        # A key that is scoped to endpoints may list, and sees only those.
+        any_in_scope = next(iter(self.grant.endpoints), None) if self.grant else None
+        authorise(self.grant, action, self.parent.project, any_in_scope)
+
+    def get(self, request: Request, **_: str) -> Response:
+        rows = models.Endpoint.objects.filter(**self.parent._asdict())
+        if self.grant and self.grant.endpoints:
+            rows = rows.filter(endpoint_id__in=self.grant.endpoints)
+        return Response(
+            ENDPOINTS.page(rows.prefetch_related(*ENDPOINT_PREFETCH), request.query_params)
+        )
+
+    def post(self, request: Request, **_: str) -> Response:
+        endpoint_id = self.query("endpointId", "endpoint_id") or new_id()
+        requests.EndpointId.read({"endpoint_id": endpoint_id})
+        values = requests.Endpoint.read(request.data)
+        return started(endpoints.create(self.parent, endpoint_id, self.api_version, values))
+
+
+class Endpoint(View):
+    read_action = Action.GET_ENDPOINT
+
+    def get(self, request: Request, endpoint: str, **_: str) -> Response:
+        return _shown(endpoints.find(self.parent, endpoint))
+
+    def patch(self, request: Request, endpoint: str, **_: str) -> Response:
+        mask = self.query("updateMask", "update_mask")
+        values, etag = requests.Endpoint.read_update(request.data, mask, _BLANKS)
+        return _shown(endpoints.update(self.parent, endpoint, etag, values))
+
+    def delete(self, request: Request, endpoint: str, **_: str) -> Response:
+        return started(endpoints.delete(self.parent, endpoint, self.api_version))
+
+
+class DeployModel(View):
+    def post(self, request: Request, endpoint: str, **_: str) -> Response:
+        body = requests.DeployModel.read(request.data)
+        fields = body["deployed_model"]
+        given = {
+            "deployed_model_id": fields.get("id"),
+            "display_name": fields.get("display_name"),
+            "machine_type": fields.get("machine_type"),
+        }
+        operation = deployments.deploy(
+            self.parent,
+            endpoint,
+            self.api_version,
+            version_name=parse_version_name(fields["model"]),
+            values={name: value for name, value in given.items() if value} | _replica_range(fields),
+            split=body["traffic_split"],
+        )
+        return started(operation)
+
+
+class MutateDeployedModel(View):
+    def post(self, request: Request, endpoint: str, **_: str) -> Response:
+        body = requests.MutateDeployedModel.read(request.data)
+        fields = body["deployed_model"]
+        asked = _replica_range(fields)
+        values: dict[str, int] = {}
+        for path in read_mask(body["update_mask"] or self.query("updateMask", "update_mask")):
+            if not (found := _MUTABLE.fullmatch(path)):
+                raise invalid(
+                    f"updateMask: only replica counts can change, not {camel_case(path)}."
+                )
+            values |= {name: n for name, n in asked.items() if name.startswith(found[1] or "")}
+        return started(
+            deployments.mutate(self.parent, endpoint, self.api_version, fields["id"], values)
+        )
+
+    patch = post  # As Google's own examples have it.
+
+
+class UndeployModel(View):
+    def post(self, request: Request, endpoint: str, **_: str) -> Response:
+        body = requests.UndeployModel.read(request.data)
+        operation = deployments.undeploy(
+            self.parent,
+            endpoint,
+            self.api_version,
+            body["deployed_model_id"],
+            body["traffic_split"],
+        )
+        return started(operation)
+
+
+class Logs(View):
+    def get(self, request: Request, endpoint: str, **_: str) -> Response:
+        """The newest lines, oldest first."""
+        query = requests.Logs.read(request.query_params.dict())
+        lines = endpoints.find(self.parent, endpoint).log_lines.filter(**query).order_by("-pk")
+        return Response({"lines": [show_log_line(line) for line in lines[:LOG_PAGE_LINES]][::-1]})

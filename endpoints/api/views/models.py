@@ -1,0 +1,109 @@
+from functools import partial
+from typing import Any
+
+from django.db.models import QuerySet
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from endpoints.api import requests
+from endpoints.api.base import View, started
+from endpoints.api.listing import Listing
+from endpoints.api.replies import VERSION_PREFETCH, show_version
+from endpoints.errors import invalid
+from endpoints.models import Version
+from endpoints.names import DEFAULT_ALIAS, VersionName, new_id, parse_version_name
+from endpoints.services import imports, versions
+
+MODELS = Listing(
+    "models",
+    show_version,
+    filters={"model": "model__model_id", "display_name": "model__display_name", "labels": "labels"},
+    orders={name: f"model__{name}" for name in ("display_name", "create_time", "update_time")},
+    default_order="model_id",
+)
+VERSIONS = Listing(
+    "models",
+    partial(show_version, numbered=True),
+    filters={"labels": "labels"},
+    orders={name: name for name in ("create_time", "update_time")},
+)
+_BLANKS = {"display_name": "", "description": "", "version_description": "", "labels": {}}
+
+
+def _versions() -> QuerySet[Version]:
+    return Version.objects.select_related("model").prefetch_related(*VERSION_PREFETCH)
+
+
+def _by_table(fields: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Vertex's one resource is two rows here: the model's fields, and the version's."""
+    of_model = {name: fields.pop(name) for name in fields.keys() & {"display_name", "description"}}
+    return of_model, {name.removeprefix("version_"): value for name, value in fields.items()}
+
+
+class Models(View):
+    def get(self, request: Request, project: str, location: str, **_: str) -> Response:
+        defaults = _versions().filter(
+            model__project=project, model__location=location, aliases__name=DEFAULT_ALIAS
+        )
+        return Response(MODELS.page(defaults, request.query_params))
+
+
+class Upload(View):
+    def post(self, request: Request, **_: str) -> Response:
+        body = requests.UploadModel.read(request.data)
+        model_id = body.get("model_id") or new_id()
+        if parent_model := body.get("parent_model"):
+            parent, model_id, _version = parse_version_name(parent_model)
+            if parent != self.parent:
+                raise invalid(f"parentModel must be in {self.parent}.")
+        aliases = body["model"].pop("version_aliases", [])
+        of_model, of_version = _by_table(body["model"])
+        operation = imports.upload(
+            self.parent,
+            model_id,
+            self.api_version,
+            new_model=not parent_model,
+            of_model=of_model,
+            of_version=of_version,
+            aliases=aliases,
+        )
+        return started(operation)
+
+
+class VersionView(View):
+    @property
+    def version_name(self) -> VersionName:
+        return VersionName(self.parent, self.kwargs["model"], self.kwargs.get("version"))
+
+    def shown(self, version: Version) -> Response:
+        return Response(show_version(version, numbered=self.version_name.version is not None))
+
+
+class Model(VersionView):
+    def get(self, request: Request, **_: str) -> Response:
+        return self.shown(versions.find(self.version_name))
+
+    def patch(self, request: Request, **_: str) -> Response:
+        mask = self.query("updateMask", "update_mask")
+        fields, etag = requests.Model.read_update(request.data, mask, _BLANKS)
+        return self.shown(versions.update(self.version_name, etag, *_by_table(fields)))
+
+    def delete(self, request: Request, **_: str) -> Response:
+        return started(versions.delete_model(self.version_name, self.api_version))
+
+
+class ListVersions(VersionView):
+    def get(self, request: Request, **_: str) -> Response:
+        rows = _versions().filter(model=versions.find(self.version_name).model)
+        return Response(VERSIONS.page(rows, request.query_params))
+
+
+class MergeVersionAliases(VersionView):
+    def post(self, request: Request, **_: str) -> Response:
+        aliases = requests.MergeVersionAliases.read(request.data)["version_aliases"]
+        return self.shown(versions.merge_aliases(self.version_name, aliases))
+
+
+class DeleteVersion(VersionView):
+    def delete(self, request: Request, **_: str) -> Response:
+        return started(versions.delete_version(self.version_name, self.api_version))

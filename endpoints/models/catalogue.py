@@ -1,0 +1,62 @@
+"""Models, their versions, and the files behind them."""
+
+from django.db import models
+
+from endpoints.models.base import Resource, Timestamped
+
+
+class Artifact(models.Model):
+    """An immutable folder in the store."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+
+
+class Model(Resource):
+    model_id = models.CharField(max_length=63)
+    display_name = models.CharField(max_length=128)
+    description = models.TextField(blank=True)
+    last_version = models.PositiveIntegerField(default=0)
+    """Numbers are never reused, so a deleted version's name can never mean other bytes."""
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "location", "model_id"], name="model_name")
+        ]
+
+    @property
+    def name(self) -> str:
+        return f"{self.parent}/models/{self.model_id}"
+
+
+class Version(Timestamped):
+    """It exists only once its import has succeeded, so every version can be deployed."""
+
+    model = models.ForeignKey(Model, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    description = models.TextField(blank=True)
+    labels = models.JSONField(default=dict)
+    artifact_uri = models.TextField()
+    container_spec = models.JSONField(default=dict)
+
+    artifact = models.ForeignKey(Artifact, models.PROTECT, related_name="versions")
+    runtime = models.CharField(max_length=32)
+    libraries = models.JSONField(default=dict)
+    signature = models.JSONField()
+    plan = models.ForeignKey(Artifact, models.PROTECT, related_name="plan_of", null=True)
+    no_plan_reason = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["model", "number"], name="version_number")]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name}@{self.number}"
+
+
+class Alias(models.Model):
+    model = models.ForeignKey(Model, models.CASCADE, related_name="aliases")
+    name = models.CharField(max_length=128)
+    version = models.ForeignKey(Version, models.CASCADE, related_name="aliases")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["model", "name"], name="alias_name")]

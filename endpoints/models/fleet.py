@@ -1,0 +1,60 @@
+"""The processes of an installation, and what they report."""
+
+from django.db import models
+
+from endpoints.models.serving import DeployedModel, Endpoint
+
+
+class Revision(models.Model):
+    """One row, whose number rises with every change that another process must act on."""
+
+    number = models.PositiveBigIntegerField(default=0)
+
+
+class Lease(models.Model):
+    """A job that only one process may do at a time."""
+
+    name = models.CharField(primary_key=True, max_length=32)
+    holder = models.CharField(max_length=255)
+    seen_time = models.DateTimeField()
+
+
+class Gateway(models.Model):
+    name = models.CharField(unique=True, max_length=255)
+    revision = models.PositiveBigIntegerField()
+    """The revision whose routes and keys it serves."""
+    seen_time = models.DateTimeField()
+
+
+class Worker(models.Model):
+    name = models.CharField(unique=True, max_length=255)
+    cores = models.PositiveIntegerField()
+    warm = models.BooleanField(default=False)
+    seen_time = models.DateTimeField()
+
+
+class Replica(models.Model):
+    """A place for a process. It outlasts the restarts of that process."""
+
+    deployed_model = models.ForeignKey(DeployedModel, models.CASCADE, related_name="replicas")
+    worker = models.ForeignKey(Worker, models.CASCADE, related_name="replicas")
+    create_time = models.DateTimeField(auto_now_add=True)
+    retired_revision = models.PositiveBigIntegerField(null=True)
+    """The revision that took it out of the routes. It stops once the gateways have that."""
+
+    address = models.TextField(blank=True)
+    """Where it listens. Empty unless it is ready."""
+    pid = models.PositiveIntegerField(null=True)
+    restarts = models.PositiveIntegerField(default=0)
+    failure = models.TextField(blank=True)
+    """Why its process last ended."""
+
+
+class LogLine(models.Model):
+    """It belongs to the endpoint, so that a deploy that failed leaves its output behind."""
+
+    endpoint = models.ForeignKey(Endpoint, models.CASCADE, related_name="log_lines")
+    deployed_model_id = models.CharField(max_length=19)
+    replica_id = models.PositiveBigIntegerField()
+    time = models.DateTimeField()
+    text = models.TextField()

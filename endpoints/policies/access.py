@@ -1,0 +1,61 @@
+"""What a key may do. The gateway and control both decide with this."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+from endpoints.errors import ApiError, Code
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    VIEWER = "viewer"
+    CALLER = "caller"
+
+
+class Action(StrEnum):
+    PREDICT = "predict"
+    GET_ENDPOINT = "look up"
+    READ = "read"
+    ADMINISTER = "administer"
+
+
+_ACTIONS = {
+    Role.ADMIN: set(Action),
+    Role.VIEWER: {Action.READ, Action.GET_ENDPOINT},
+    # Google's SDK fetches an endpoint before its first prediction.
+    Role.CALLER: {Action.PREDICT, Action.GET_ENDPOINT},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    role: Role
+    project: str = ""
+    """Empty for every project."""
+    endpoints: frozenset[str] = frozenset()
+    """Ids within the project. Empty for all of it."""
+
+
+def authorise(
+    grant: Grant | None, action: Action, project: str | None = None, endpoint: str | None = None
+) -> None:
+    """Raise unless the grant covers an endpoint, or else a project, or else the installation."""
+    if grant is None:
+        message = "Send a valid key, in the header `Authorization: Bearer KEY`."
+        raise ApiError(Code.UNAUTHENTICATED, message)
+    if action not in _ACTIONS[grant.role]:
+        raise ApiError(Code.PERMISSION_DENIED, f"A {grant.role} key may not {action} this.")
+    if (grant.project and project != grant.project) or (
+        grant.endpoints and endpoint not in grant.endpoints
+    ):
+        raise ApiError(Code.PERMISSION_DENIED, "This is outside the key's scope.")
+
+
+def key_digest(credentials: bytes) -> str:
+    """What is stored of a key, given alone or as a bearer token.
+
+    Keys are long and random, so a slow hash would add nothing.
+    """
+    scheme, _, token = credentials.partition(b" ")
+    return hashlib.sha256(token.strip() if scheme.lower() == b"bearer" else credentials).hexdigest()

@@ -1,0 +1,157 @@
+"""From an upload request to a version. A worker does the middle part, as a task."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from celery import current_app
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+from kombu.exceptions import OperationalError
+
+from endpoints import artifacts, staging
+from endpoints.errors import ApiError, Code
+from endpoints.models import Artifact, Model, Operation, Version
+from endpoints.names import DEFAULT_ALIAS, Parent, VersionName
+from endpoints.services import operations, revisions, versions
+
+logger = logging.getLogger(__name__)
+
+TASK = "roost.import_version"
+MAX_ATTEMPTS = 3
+RESEND_AFTER = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class Imported:
+    artifact: Path
+    plan: Path | None
+    facts: dict[str, Any]
+    """What the import learned, as fields of the version."""
+
+
+def upload(
+    parent: Parent,
+    model_id: str,
+    api_version: str,
+    *,
+    new_model: bool,
+    of_model: dict[str, Any],
+    of_version: dict[str, Any],
+    aliases: list[str],
+) -> Operation:
+    request = {"new_model": new_model, "model": of_model, "version": of_version, "aliases": aliases}
+    with revisions.change():
+        _existing_model(parent, model_id, new_model)
+        operation = operations.begin(
+            Operation.Kind.UPLOAD_MODEL, parent, f"models/{model_id}", api_version, request=request
+        )
+        transaction.on_commit(partial(_send, operation.pk))
+    return operation
+
+
+def _existing_model(parent: Parent, model_id: str, new_model: bool) -> Model | None:
+    name = VersionName(parent, model_id)
+    if not new_model:
+        return versions.find(name).model
+    if Model.objects.filter(**parent._asdict(), model_id=model_id).exists():
+        message = f"Model {name} exists. To add a version, name it as parentModel."
+        raise ApiError(Code.ALREADY_EXISTS, message)
+    return None
+
+
+def _send(operation_pk: int) -> None:
+    try:
+        current_app.send_task(TASK, [operation_pk], retry=False)
+    except (OperationalError, OSError) as error:
+        logger.warning("The broker did not take an import, which will be sent again: %s", error)
+
+
+def _pending() -> QuerySet[Operation]:
+    return Operation.objects.filter(kind=Operation.Kind.UPLOAD_MODEL, done=False)
+
+
+def claim(operation_pk: int, worker_pk: int) -> Operation | None:
+    """The operation, unless another run of the task has it or has ended it."""
+    free = _pending().filter(pk=operation_pk, worker=None)
+    if not free.update(worker=worker_pk, attempts=F("attempts") + 1):
+        return None
+    operation = Operation.objects.get(pk=operation_pk)
+    if operation.attempts > MAX_ATTEMPTS:
+        fail(
+            operation,
+            ApiError(Code.ABORTED, f"A worker stopped during this import {MAX_ATTEMPTS} times."),
+        )
+        return None
+    return operation
+
+
+def _still_claimed(operation: Operation) -> bool:
+    claim = {"worker": operation.worker_id, "attempts": operation.attempts}
+    return _pending().filter(pk=operation.pk, **claim).exists()
+
+
+def finish(operation: Operation, imported: Imported) -> None:
+    folders = {"artifact": imported.artifact, "plan": imported.plan}
+    sealed = {key: (folder, artifacts.seal(folder)) for key, folder in folders.items() if folder}
+    request = operation.request
+    model_id = operation.subject.removeprefix("models/")
+    with revisions.change():
+        if not _still_claimed(operation):
+            return
+        model = _existing_model(operation.parent, model_id, request["new_model"]) or Model(
+            **operation.parent._asdict(), model_id=model_id, **request["model"]
+        )
+        model.last_version += 1
+        model.save()
+        version = Version(
+            model=model, number=model.last_version, **request["version"], **imported.facts
+        )
+        for key, (folder, digest) in sealed.items():
+            artifacts.admit(folder, digest)
+            setattr(version, key, Artifact.objects.get_or_create(digest=digest)[0])
+        version.save()
+        versions.assign_aliases(
+            version, request["aliases"] + [DEFAULT_ALIAS] * request["new_model"]
+        )
+        operations.succeed(operation, model=model.name, modelVersionId=str(version.number))
+    staging.discard_upload(request["version"]["artifact_uri"])
+
+
+def fail(operation: Operation, error: ApiError) -> None:
+    with revisions.change():
+        if not _still_claimed(operation):
+            return
+        operations.fail(operation, error)
+    staging.discard_upload(operation.request["version"]["artifact_uri"])
+
+
+def resend_lost() -> None:
+    """Offer again the imports whose message, or whose worker, went missing."""
+    _pending().filter(worker__seen_time__lt=revisions.alive_since()).update(worker=None)
+    # The oldest few are enough to keep workers busy, and a long queue does not fill with copies.
+    waiting = _pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
+    for operation_pk in waiting.order_by("pk").values_list("pk", flat=True)[:10]:
+        Operation.objects.filter(pk=operation_pk).update(update_time=timezone.now())
+        _send(operation_pk)
+
+
+def collect_garbage() -> None:
+    """Delete the artifacts of deleted versions, and what imports that died left behind."""
+    unused = Artifact.objects.filter(versions=None, plan_of=None)
+    if unused.exists():
+        with artifacts.scratch("trash") as trash, revisions.change():
+            for artifact in unused:
+                artifacts.evict(artifact.digest, trash)
+            unused.delete()
+    folders = list(artifacts.scratch_root().glob("*"))  # Listed first: a new import is then safe.
+    running = set(_pending().values_list("operation_id", flat=True))
+    for folder in folders:
+        if folder.name.partition("-")[0] not in running:
+            shutil.rmtree(folder, ignore_errors=True)
+    staging.discard_abandoned_uploads()

@@ -1,0 +1,58 @@
+"""Keys. Only a digest is kept, so a key is shown once."""
+
+import secrets
+from collections.abc import Sequence
+
+from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
+from endpoints.models import Key
+from endpoints.names import DEFAULT_PROJECT
+from endpoints.policies.access import Grant, Role, key_digest
+from endpoints.services import revisions
+
+MAX_KEYS = 10_000
+FIRST_KEY = "admin"
+
+
+def new_secret() -> str:
+    return f"roost_{secrets.token_urlsafe(32)}"
+
+
+def grant_of(credentials: bytes) -> Grant | None:
+    key = Key.objects.filter(digest=key_digest(credentials)).first()
+    return key.grant if key else None
+
+
+def create(
+    name: str, role: str, project: str = "", endpoints: Sequence[str] = ()
+) -> tuple[Key, str]:
+    if role == Role.ADMIN and (project or endpoints):
+        raise invalid("An admin key cannot be scoped: whoever deploys a model runs its code.")
+    secret = new_secret()
+    with revisions.routing_change():
+        if Key.objects.filter(name=name).exists():
+            raise ApiError(Code.ALREADY_EXISTS, f"A key named {name} exists.")
+        if Key.objects.count() >= MAX_KEYS:
+            raise failed_precondition(f"There are {MAX_KEYS:,} keys already: delete some.")
+        key = Key.objects.create(
+            name=name,
+            digest=key_digest(secret.encode()),
+            role=role,
+            project=project or (DEFAULT_PROJECT if endpoints else ""),
+            endpoints=list(endpoints),
+        )
+    return key, secret
+
+
+def delete(name: str) -> None:
+    with revisions.routing_change():
+        if not Key.objects.filter(name=name).delete()[0]:
+            raise not_found(f"Key {name}")
+        if not Key.objects.filter(role=Role.ADMIN).exists():
+            raise failed_precondition("This is the last admin key: create another first.")
+
+
+def set_first_key(secret: str) -> None:
+    with revisions.change():
+        values = {"digest": key_digest(secret.encode()), "role": Role.ADMIN}
+        Key.objects.filter(name=FIRST_KEY).delete()
+        Key.objects.create(name=FIRST_KEY, **values)
