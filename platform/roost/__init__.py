@@ -1,0 +1,1 @@
+"""Roost's front door: the Django project, the gateway and the command."""

@@ -1,0 +1,61 @@
+"""`roost keys`."""
+
+import click
+
+from endpoints.policies.access import Role
+from roost.cli.client import Client, with_client
+from roost.cli.output import say, show_json
+from roost.cli.resources import show_list
+
+
+@click.group()
+def keys() -> None:
+    """Create, list and delete keys."""
+
+
+@keys.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice([role.value for role in Role]),
+    default=Role.CALLER.value,
+    show_default=True,
+    help="A caller predicts, a viewer reads, and an admin does everything.",
+)
+@click.option("--endpoint", "endpoints", multiple=True, help="Only this endpoint. Repeatable.")
+@with_client
+def create(client: Client, name: str, role: str, endpoints: tuple[str, ...]) -> None:
+    """Print a new key, which cannot be shown again. With --project, it is for that project only."""
+    source = click.get_current_context().get_parameter_source("project")
+    scoped = endpoints or source is click.core.ParameterSource.COMMANDLINE
+    scope = {"project": client.parent.project, "endpoints": endpoints} if scoped else {}
+    key = client.call("POST", "keys", {"name": name, "role": role, **scope})
+    if client.as_json:
+        show_json(key)
+    else:
+        say(key["secret"])
+
+
+@keys.command("list")
+@with_client
+def list_keys(client: Client) -> None:
+    """List keys."""
+    columns = {
+        "NAME": lambda key: key["name"],
+        "ROLE": lambda key: key["role"],
+        "PROJECT": lambda key: key["project"] or "(all)",
+        "ENDPOINTS": lambda key: ",".join(key["endpoints"]) or "(all)",
+    }
+    show_list(client, client.pages("keys", "keys"), columns, "There are none.")
+
+
+@keys.command()
+@click.argument("name")
+@with_client
+def delete(client: Client, name: str) -> None:
+    """Delete a key. It stops working before this returns."""
+    client.call("DELETE", f"keys/{name}")
+    say("{}" if client.as_json else "Deleted.")
+
+
+COMMANDS = [keys]

@@ -1,0 +1,68 @@
+"""Asking an endpoint. The flags are those of `gcloud ai endpoints`."""
+
+import json
+import sys
+from typing import BinaryIO
+
+import click
+
+from roost.cli.client import Client, with_client
+from roost.cli.output import say
+
+_pin_option = click.option("--deployed-model-id", help="Ask this one, whatever the traffic split.")
+
+
+def _ask(
+    client: Client, name: str, verb: str, body: bytes, pin: str | None, headers: dict[str, str]
+) -> bytes:
+    headers = {"content-type": "application/json"} | headers
+    if pin:
+        headers["x-vertex-ai-deployed-model-id"] = pin
+    return client.send("POST", f"/v1/{client.endpoint(name)}:{verb}", body, headers)
+
+
+@click.command()
+@click.argument("endpoint")
+@click.option(
+    "--json-request",
+    type=click.File("rb"),
+    required=True,
+    help='A file with {"instances": [...]}, or - for standard input.',
+)
+@_pin_option
+@with_client
+def predict(
+    client: Client, endpoint: str, json_request: BinaryIO, deployed_model_id: str | None
+) -> None:
+    """Print an endpoint's predictions, one on each line."""
+    reply = _ask(client, endpoint, "predict", json_request.read(), deployed_model_id, {})
+    if client.as_json:
+        click.echo(reply)
+    else:
+        say(
+            "\n".join(
+                json.dumps(one, ensure_ascii=False) for one in json.loads(reply)["predictions"]
+            )
+        )
+
+
+@click.command("raw-predict")
+@click.argument("endpoint")
+@click.option("--request", required=True, help="The body, or @FILE, or @- for standard input.")
+@click.option("--http-headers", default="", metavar="NAME=VALUE,...")
+@_pin_option
+@with_client
+def raw_predict(
+    client: Client, endpoint: str, request: str, http_headers: str, deployed_model_id: str | None
+) -> None:
+    """Send a body as it is, and print the reply as it is."""
+    body = request.encode()
+    if request.startswith("@"):
+        body = click.File("rb").convert(request[1:], None, click.get_current_context()).read()
+    pairs = [header.partition("=") for header in http_headers.split(",") if header]
+    headers = {name.strip().lower(): value for name, _, value in pairs}
+    reply = _ask(client, endpoint, "rawPredict", body, deployed_model_id, headers)
+    click.echo(reply, nl=sys.stdout.isatty())
+
+
+COMMANDS = [predict, raw_predict]

@@ -1,0 +1,140 @@
+"""The commands that run Roost's processes."""
+
+import os
+import socket
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roost import listeners
+from roost.home import Home
+
+_PORT = click.IntRange(0, 65535)
+
+
+def _with_home(command: Callable[..., None]) -> Callable[..., None]:
+    @click.option(
+        "--home",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="The folder for all state. [default: ROOST_HOME, or your data folder]",
+    )
+    @wraps(command)
+    def wrapper(home: Path | None, **options: Any) -> None:
+        if home:
+            os.environ["ROOST_HOME"] = str(home.expanduser().resolve())
+        try:
+            Home.from_environment().prepare()
+        except OSError as error:
+            raise click.ClickException(f"The home folder cannot be used: {error}.") from None
+        command(**options)
+
+    return wrapper
+
+
+def _with_ports(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen."),
+        click.option(
+            "--port", type=_PORT, default=8080, show_default=True, help="0 is any free one."
+        ),
+        click.option("--tls-port", type=_PORT, default=8443, show_default=True),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+_with_name = click.option(
+    "--name", default=socket.gethostname, help="Unique among its kind. [default: the host's name]"
+)
+
+
+def _set_up_django() -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "roost.settings"
+    try:
+        django.setup()
+    except (ImproperlyConfigured, ValueError) as error:
+        raise click.ClickException(f"A ROOST_* setting is wrong: {error}") from None
+
+
+@click.command()
+@_with_home
+@_with_ports
+@click.option("--demo", is_flag=True, help="Deploy a small model as the endpoint `demo`.")
+def up(**options: Any) -> None:
+    """Run all of Roost on this machine."""
+    from roost.up import up
+
+    up(Home.from_environment(), **options)
+
+
+@click.command()
+@_with_home
+@click.option("--new-admin-key", is_flag=True, help="Replace the key `admin`, as when it is lost.")
+def migrate(new_admin_key: bool) -> None:
+    """Prepare the database, the first key and the certificate. `up` does this itself."""
+    _set_up_django()
+    from django.db import OperationalError
+
+    from endpoints.errors import ApiError
+    from roost import install
+
+    try:
+        install.migrate(new_admin_key)
+    except OperationalError as error:
+        raise click.ClickException(f"The database cannot be used: {error}") from None
+    except ApiError as error:
+        raise click.ClickException(error.message) from None
+    if new_admin_key:
+        click.echo(f"The new key is in {Home.from_environment().token}")
+
+
+@click.command()
+@_with_home
+@_with_ports
+@_with_name
+@click.option("--sockets", type=(int, int), hidden=True, help="Listeners that are already open.")
+def gateway(
+    host: str, port: int, tls_port: int, name: str, sockets: tuple[int, int] | None
+) -> None:
+    """Run only a gateway."""
+    if sockets:
+        plain, secure = (socket.socket(fileno=descriptor) for descriptor in sockets)
+    else:
+        plain = listeners.listen(host, port, "--port")
+        secure = listeners.listen(host, tls_port, "--tls-port")
+    _set_up_django()
+    from roost.gateway import server
+
+    server.run(name, plain, secure)
+
+
+@click.command()
+@_with_home
+@_with_name
+def control(name: str) -> None:
+    """Run only the control plane."""
+    _set_up_django()
+    from roost import control
+
+    control.run(name)
+
+
+@click.command()
+@_with_home
+@_with_name
+def worker(name: str) -> None:
+    """Run only a worker."""
+    _set_up_django()
+    from roost import worker
+
+    worker.run(name)
+
+
+COMMANDS = [up, migrate, gateway, control, worker]

@@ -1,0 +1,1 @@
+"""The data plane: from a client's request to a replica and back."""

@@ -1,0 +1,79 @@
+"""Reading a request's body within limits."""
+
+import zlib
+from collections.abc import AsyncIterator
+
+from endpoints.errors import ApiError, Code, invalid
+from roost.gateway.http import Disconnected, Receive, RequestHeaders
+
+MAX_RECEIVING_BYTES = 1 << 30
+"""For all the bodies that are part way in."""
+
+_GZIP = 16 + zlib.MAX_WBITS
+_INFLATE_STEP_BYTES = 1 << 20
+
+
+def too_large(limit_bytes: int) -> ApiError:
+    return ApiError(
+        Code.INVALID_ARGUMENT, f"The body is larger than {limit_bytes >> 20:,} MB.", 413
+    )
+
+
+def is_gzipped(headers: RequestHeaders) -> bool:
+    encoding = headers.get(b"content-encoding", b"identity").lower()
+    if encoding not in (b"identity", b"gzip"):
+        raise ApiError(Code.INVALID_ARGUMENT, "Content-Encoding must be gzip, or left out.", 415)
+    return encoding == b"gzip"
+
+
+async def chunks_of(receive: Receive, headers: RequestHeaders, limit: int) -> AsyncIterator[bytes]:
+    if int(headers.get(b"content-length", 0)) > limit:
+        raise too_large(limit)
+    size, more = 0, True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise Disconnected
+        size, more = size + len(message["body"]), message["more_body"]
+        if size > limit:
+            raise too_large(limit)
+        yield message["body"]
+
+
+async def _inflated(chunks: AsyncIterator[bytes], limit: int) -> AsyncIterator[bytes]:
+    """A step at a time, so that a small bomb is stopped at the limit and not after it."""
+    inflater, size = zlib.decompressobj(_GZIP), 0
+    async for chunk in chunks:
+        while chunk:
+            if inflater.eof:  # A gzip file may be several, end to end.
+                inflater = zlib.decompressobj(_GZIP)
+            try:
+                piece = inflater.decompress(chunk, _INFLATE_STEP_BYTES)
+            except zlib.error as error:
+                raise invalid(f"The body is not valid gzip: {error}.") from None
+            if (size := size + len(piece)) > limit:
+                raise too_large(limit)
+            yield piece
+            chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    if not inflater.eof:
+        raise invalid("The body is not valid gzip: it ends too soon.")
+
+
+class BodyReader:
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit = limit_bytes
+        self._room = max(MAX_RECEIVING_BYTES, limit_bytes)
+
+    async def read(self, receive: Receive, headers: RequestHeaders) -> bytes:
+        chunks = chunks_of(receive, headers, self._limit)
+        pieces = []
+        try:
+            async for piece in _inflated(chunks, self._limit) if is_gzipped(headers) else chunks:
+                pieces.append(piece)
+                self._room -= len(piece)
+                if self._room < 0:
+                    message = "The gateway is receiving too much at once. Try again."
+                    raise ApiError(Code.RESOURCE_EXHAUSTED, message)
+            return b"".join(pieces)
+        finally:
+            self._room += sum(map(len, pieces))

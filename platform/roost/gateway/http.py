@@ -1,0 +1,80 @@
+"""What both HTTP fronts need to know about a request and a reply."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import orjson
+
+from endpoints.errors import ApiError
+from endpoints.names import ID
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+RequestHeaders = Mapping[bytes, bytes]
+
+_INFERENCE = re.compile(
+    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID})):(predict|rawPredict)"
+)
+
+
+class Target(NamedTuple):
+    """What an inference URL names."""
+
+    name: str
+    project: str
+    endpoint_id: str
+    verb: bytes
+    status_errors: bool
+    """Whether the client is one of Google's generated ones, which know only one form of error."""
+
+
+@lru_cache(maxsize=16384)
+def _target_of(path: bytes, status_errors: bool) -> Target | None:
+    found = _INFERENCE.fullmatch(unquote(path.decode("latin-1")))
+    return Target(found[1], found[2], found[3], found[4].encode(), status_errors) if found else None
+
+
+def parse_target(url: bytes) -> Target | None:
+    path, _, query = url.partition(b"?")
+    if len(path) > 1024:  # Too long to be one, and to be kept in the cache.
+        return None
+    return _target_of(path, b"$alt" in query or b"%24alt" in query)
+
+
+def credentials_of(headers: RequestHeaders) -> bytes:
+    return headers.get(b"authorization") or headers.get(b"x-goog-api-key") or b""
+
+
+class Headers:
+    """A reply's headers, ready for either front."""
+
+    def __init__(self, fields: Mapping[str, str]) -> None:
+        self.pairs = [(name.encode(), value.encode()) for name, value in fields.items()]
+        self.block = b"".join(b"%s: %s\r\n" % pair for pair in self.pairs)
+
+
+JSON_TYPE = {"Content-Type": "application/json"}
+JSON = Headers(JSON_TYPE)
+_TRY_AGAIN = Headers(JSON_TYPE | {"Retry-After": "1"})
+_ERROR_HEADERS = {
+    401: Headers(JSON_TYPE | {"WWW-Authenticate": "Bearer"}),
+    429: _TRY_AGAIN,
+    503: _TRY_AGAIN,
+}
+
+Reply = tuple[int, Headers, bytes]
+Respond = Callable[[int, Headers, bytes], None]
+
+
+def error_reply(error: ApiError) -> Reply:
+    status = error.http_status
+    return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps(error.to_json())
+
+
+class Disconnected(Exception):
+    """The client has gone."""

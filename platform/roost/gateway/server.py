@@ -1,0 +1,94 @@
+"""The gateway process."""
+
+import asyncio
+import gc
+import resource
+import socket
+import ssl
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+import uvicorn
+import uvloop
+from django.conf import settings
+from django.db import Error as DatabaseError
+
+from endpoints.services import fleet
+from roost.gateway.app import GatewayApp
+from roost.gateway.dispatcher import Dispatcher
+from roost.gateway.quick import MAX_CONNECTIONS, QuickProtocol
+from roost.gateway.relay import Relay
+from roost.gateway.routes import RouteFollower, RouteTable
+from roost.listeners import BACKLOG
+
+SHUTDOWN_S = 30
+
+
+class Gateway(uvicorn.Server):
+    def __init__(self, name: str, secure: socket.socket) -> None:
+        self._dispatcher = Dispatcher()
+        self._name = name
+        self._secure = secure
+        self._routed = asyncio.Event()
+        self._protocol = partial(QuickProtocol, self._dispatcher)
+        relay = Relay(str(settings.CONTROL_SOCKET))
+        config = uvicorn.Config(
+            GatewayApp(self._dispatcher, relay, settings.MAX_BODY_BYTES),
+            http=cast(Any, self._protocol),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            backlog=BACKLOG,
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=SHUTDOWN_S,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        self._follower = RouteFollower(
+            self._name,
+            lambda table: asyncio.run_coroutine_threadsafe(self._apply(table), loop).result(),
+        )
+        self._follower.start()
+        while not (self._routed.is_set() or self.should_exit):
+            await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
+        await super().startup(sockets)
+
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(settings.HOME.tls / "server.pem")
+        protocol = partial(
+            self._protocol, config=self.config, server_state=self.server_state, app_state={}
+        )
+        self.servers.append(
+            await loop.create_server(protocol, sock=self._secure, ssl=context, backlog=BACKLOG)
+        )
+        gc.freeze()
+
+    async def _apply(self, table: RouteTable) -> None:
+        self._dispatcher.apply(table)
+        await asyncio.sleep(0)  # Links that the table dropped retire on the loop's next turn.
+        self._routed.set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        await asyncio.to_thread(self._leave)
+
+    def _leave(self) -> None:
+        self._follower.finish()
+        with suppress(DatabaseError):  # Else changes wait for this gateway until it seems dead.
+            fleet.forget_gateway(self._name)
+
+
+def run(name: str, plain: socket.socket, secure: socket.socket) -> None:
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONNECTIONS
+    if allowed < wanted:
+        limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, ceiling))
+    uvloop.run(Gateway(name, secure).serve([plain]))

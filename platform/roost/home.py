@@ -1,0 +1,60 @@
+"""The home folder, which holds all of an installation's state."""
+
+import hashlib
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        root = os.environ.get("ROOST_HOME") or user_data_path("roost")
+        return cls(Path(root).expanduser().resolve())
+
+    @property
+    def token(self) -> Path:
+        """The admin key, if Roost made it."""
+        return self.root / "token"
+
+    @property
+    def url(self) -> Path:
+        """Where `roost up` last listened."""
+        return self.root / "url"
+
+    @property
+    def broker(self) -> Path:
+        return self.root / "broker"
+
+    @property
+    def tls(self) -> Path:
+        return self.root / "tls"
+
+    @property
+    def sockets(self) -> Path:
+        """Outside the home, whose path may be too long for a Unix socket."""
+        tag = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
+        return Path(tempfile.gettempdir(), f"roost-{os.getuid()}-{tag}")
+
+    def prepare(self) -> None:
+        for folder in (self.root, self.broker, self.tls, self.sockets):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Replicas trust whoever can reach their sockets, and anyone could have made this folder.
+        found = self.sockets.lstat()
+        if found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise PermissionError(f"{self.sockets} is not private to this user: remove it")
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file in one step, readable by its owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)

@@ -1,0 +1,26 @@
+"""Brings a home up to date: the tables, the first key and the certificate."""
+
+import os
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.management import call_command
+
+from endpoints.errors import invalid
+from endpoints.models import Key
+from endpoints.services import keys
+from roost import tls
+from roost.home import write_private
+
+
+def migrate(new_admin_key: bool) -> None:
+    call_command("migrate", verbosity=0, skip_checks=True)
+    if new_admin_key or not Key.objects.exists():
+        secret = None if new_admin_key else os.environ.get("ROOST_TOKEN")
+        if not secret:
+            secret = keys.new_secret()
+            write_private(settings.HOME.token, secret.encode())
+        elif not secret.isascii() or secret.split() != [secret]:
+            raise invalid("ROOST_TOKEN must be ASCII with no spaces, to fit in a header.")
+        keys.set_first_key(secret)
+    tls.issue(settings.HOME.tls, urlsplit(f"//{settings.HTTPS_ADDRESS}").hostname or "localhost")

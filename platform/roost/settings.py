@@ -1,0 +1,56 @@
+"""Django's settings, and Roost's. Those that users set are `ROOST_*` variables."""
+
+import os
+from pathlib import Path
+
+import dj_database_url
+
+from roost.home import Home
+
+HOME = Home.from_environment()
+SOCKETS = HOME.sockets
+CONTROL_SOCKET = SOCKETS / "control"
+ARTIFACTS = Path(os.environ.get("ROOST_ARTIFACTS") or HOME.root / "artifacts").resolve()
+REDIS_URL = os.environ.get("ROOST_REDIS_URL")
+HTTPS_ADDRESS = os.environ.get("ROOST_HTTPS_ADDRESS") or "127.0.0.1:8443"
+MAX_BODY_BYTES = max(1, int(os.environ.get("ROOST_MAX_BODY_MB") or 32)) << 20
+
+_SQLITE: dj_database_url.DBConfig = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": str(HOME.root / "roost.sqlite3"),
+    "OPTIONS": {
+        "init_command": "PRAGMA journal_mode=WAL",
+        # A transaction that read first could not wait for the write lock, only fail.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 20,
+    },
+}
+_DATABASE_URL = os.environ.get("ROOST_DATABASE_URL")
+DATABASES = {"default": dj_database_url.parse(_DATABASE_URL) if _DATABASE_URL else _SQLITE}
+
+INSTALLED_APPS = ["endpoints"]
+ROOT_URLCONF = "roost.urls"
+ALLOWED_HOSTS = ["*"]  # Every call carries a key, and no reply is built from the Host header.
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": [],
+    "DEFAULT_PARSER_CLASSES": ["endpoints.api.parsers.AnyTypeJsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "EXCEPTION_HANDLER": "endpoints.api.base.handle_exception",
+    "UNAUTHENTICATED_USER": None,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "CRITICAL"},  # The API logs its own faults, not its refusals.
+    },
+}

@@ -1,0 +1,92 @@
+"""A local certificate authority, and the gateway's certificate from it."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import cast
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from roost.home import write_private
+
+AUTHORITY_LIFE = timedelta(days=7300)
+SERVER_LIFE = timedelta(days=800)  # macOS trusts nothing longer than 825 days.
+_PEM = serialization.Encoding.PEM
+_SIGNS_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
+
+Key = ec.EllipticCurvePrivateKey
+
+
+def issue(folder: Path, host: str) -> None:
+    """Write a fresh `server.pem` for a host and for loopback."""
+    hosts = list(dict.fromkeys(["localhost", "127.0.0.1", "::1", host]))
+    authority, authority_key = _authority(folder, [_name(each, as_range=True) for each in hosts])
+    key = ec.generate_private_key(ec.SECP256R1())
+    issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
+    certificate = (
+        _draft("Roost gateway", key, SERVER_LIFE)
+        .issuer_name(authority.subject)
+        .add_extension(x509.SubjectAlternativeName(map(_name, hosts)), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(issuer_id, critical=False)
+        .sign(authority_key, hashes.SHA256())
+    )
+    write_private(folder / "server.pem", _to_pem(certificate, key))
+
+
+def _authority(folder: Path, names: list[x509.GeneralName]) -> tuple[x509.Certificate, Key]:
+    """It can vouch only for Roost's own addresses, so trusting it exposes no other site."""
+    path = folder / "authority.pem"
+    if path.exists():
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
+        limits = certificate.extensions.get_extension_for_class(x509.NameConstraints).value
+        if set(names) <= set(limits.permitted_subtrees or ()):
+            return certificate, cast(
+                Key, serialization.load_pem_private_key(path.read_bytes(), None)
+            )
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _draft("Roost local authority", key, AUTHORITY_LIFE)
+        .issuer_name(_subject("Roost local authority"))
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(x509.NameConstraints(names, None), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    write_private(folder / "ca.pem", certificate.public_bytes(_PEM))
+    write_private(path, _to_pem(certificate, key))
+    return certificate, key
+
+
+def _draft(subject: str, key: Key, life: timedelta) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_subject(subject))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))
+        .not_valid_after(now + life)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _name(host: str, as_range: bool = False) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(
+            ipaddress.ip_network(host) if as_range else ipaddress.ip_address(host)
+        )
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _to_pem(certificate: x509.Certificate, key: Key) -> bytes:
+    unencrypted = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return certificate.public_bytes(_PEM) + key.private_bytes(_PEM, *unencrypted)

@@ -1,0 +1,32 @@
+"""The worker process: a Celery worker with the supervisor as one of its steps."""
+
+import os
+import warnings
+from importlib import import_module
+
+from celery.exceptions import SecurityWarning
+
+from roost.celery import app
+from workers.node.bootstep import SupervisorStep
+
+CONCURRENT_IMPORTS = 2
+
+
+def run(name: str) -> None:
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would import the whole API.
+    warnings.simplefilter(
+        "ignore", SecurityWarning
+    )  # About root and pickled messages; ours are JSON.
+    import_module("workers.node.tasks")
+    app.steps["worker"].add(SupervisorStep)
+    app.Worker(
+        hostname=f"roost@{name}",
+        # Tasks only wait on children, and they share the supervisor's warm parent.
+        pool_cls="threads",
+        concurrency=CONCURRENT_IMPORTS,
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+        redirect_stdouts=False,
+        quiet=True,
+    ).start()

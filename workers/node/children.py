@@ -1,0 +1,194 @@
+"""A worker's child processes. Everything that touches a process goes through here."""
+
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import json
+
+from workers.orders import Exited, Failed, Order, Outcome, Report, Started, to_line
+
+MAX_LINE_BYTES = 4096
+MAX_WAITING_LINES = 500
+"""Output that comes faster than it is collected loses its oldest lines."""
+
+# A model sees these, and so none of the platform's secrets.
+_PASSED_ON = (
+    *("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "NUMBA_CACHE_DIR", "OPENBLAS_CORETYPE"),
+    *("PATH", "PYTHONPATH", "TMPDIR", "TZ", "XDG_CACHE_HOME"),
+)
+_THREAD_CAPS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+Process = subprocess.Popen[bytes]
+Launch = Callable[[int, int], Process | None]
+"""Starts a child, given the descriptors of its lifeline and its output."""
+
+
+def _python(module: str, descriptor: int, output: int | None, threads: int) -> Process:
+    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    environment |= dict.fromkeys(_THREAD_CAPS, str(threads))
+    environment |= {"OMP_WAIT_POLICY": "PASSIVE", "ORT_DISABLE_TELEMETRY": "1"}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-u", "-m", module, str(descriptor)],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        env=environment,
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
+def spawn(threads: int) -> Launch:
+    """A fresh interpreter, as every library needs: forking after OpenMP has run hangs."""
+    return lambda lifeline, output: _python("workers.replica", lifeline, output, threads)
+
+
+class WarmParent:
+    """The worker's handle on the process that forks children for plans."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = _python("workers.replica.warm", theirs.fileno(), None, threads=1)
+        self._warm = False
+
+    def _revive(self) -> None:
+        if self._process.poll() is not None:  # Its children live on without it.
+            self._requests.close()
+            self._start()
+
+    def is_warm(self) -> bool:
+        with self._lock, suppress(BlockingIOError, ConnectionError):
+            self._revive()
+            self._warm = self._warm or bool(self._requests.recv(1, socket.MSG_DONTWAIT))
+        return self._warm
+
+    def fork(self, lifeline: int, output: int) -> None:
+        with self._lock:
+            self._revive()
+            socket.send_fds(self._requests, [b"+"], [lifeline, output])
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Child:
+    """A process with one order. A thread keeps these attributes current and calls `on_change`."""
+
+    def __init__(self, order: Order, launch: Launch, on_change: Callable[[], None]) -> None:
+        self.started_at = time.monotonic()
+        self.pid: int | None = None
+        self.outcome: Outcome | None = None
+        self.ended = False
+        self.output: deque[tuple[float, str]] = deque(maxlen=MAX_WAITING_LINES)
+        self._returncode: int | None = None
+        self._on_change = on_change
+        self._lifeline, their_lifeline = socket.socketpair()
+        reader, writer = os.pipe()
+        self._reader = os.fdopen(reader, "rb", buffering=0)
+        with their_lifeline, os.fdopen(writer, "wb"):
+            self._process = launch(their_lifeline.fileno(), writer)
+        threading.Thread(target=self._watch, args=[order], name="child", daemon=True).start()
+
+    def terminate(self) -> None:
+        if self.pid and not self.ended:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
+
+    def kill(self) -> None:
+        if not self.ended:
+            self._kill_group()
+            with suppress(OSError):  # This ends a child that has not yet said who it is.
+                self._lifeline.shutdown(socket.SHUT_WR)
+
+    def _kill_group(self) -> None:
+        if self.pid:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def failure(self) -> Failed:
+        """Why it ended, given that it should not have."""
+        if isinstance(self.outcome, Failed):
+            return self.outcome
+        match self._returncode:
+            case None:
+                how = "ended"
+            case code if code >= 0:
+                how = f"exited with status {code}"
+            case code if -code == signal.SIGALRM:
+                how = "was stopped because a prediction outlasted the endpoint's timeout"
+            case code if -code == signal.SIGKILL:
+                how = "was killed (SIGKILL), perhaps for lack of memory"
+            case code:
+                how = f"died of signal {-code} ({signal.strsignal(-code)})"
+        return Failed(f"The model's process {how}.")
+
+    def _watch(self, order: Order) -> None:
+        with self._lifeline, self._reader:
+            with suppress(OSError):
+                self._lifeline.sendall(to_line(order))
+            try:
+                self._read_until_closed()
+            finally:
+                if self._process:
+                    self._returncode = self._process.wait()
+                self._kill_group()  # Whatever the model started goes with it.
+                self.ended = True
+                self._on_change()
+
+    def _read_until_closed(self) -> None:
+        reports = output = b""
+        os.set_blocking(self._reader.fileno(), False)
+        with selectors.DefaultSelector() as selector, suppress(ConnectionError):
+            selector.register(self._lifeline, selectors.EVENT_READ)
+            selector.register(self._reader, selectors.EVENT_READ)
+            while True:
+                ready = {key.fileobj for key, _ in selector.select()}
+                if self._reader in ready:
+                    if not (data := self._reader.read(1 << 16)):
+                        selector.unregister(self._reader)
+                    output = self._take_output(output + (data or b""))
+                if self._lifeline in ready:
+                    if not (data := self._lifeline.recv(1 << 16)):
+                        break
+                    *lines, reports = (reports + data).split(b"\n")
+                    for line in lines:
+                        self._take_report(json.decode(line, type=Report))
+        if last_words := output + (self._reader.read(1 << 16) or b""):
+            self._take_output(last_words.removesuffix(b"\n") + b"\n")
+
+    def _take_output(self, data: bytes) -> bytes:
+        """Keep the whole lines, and return the rest."""
+        *lines, rest = data.replace(b"\0", b"").split(b"\n")
+        for line in lines[-MAX_WAITING_LINES:]:
+            self.output.append((time.time(), line[:MAX_LINE_BYTES].decode(errors="replace")))
+        return rest[:MAX_LINE_BYTES]
+
+    def _take_report(self, report: Report) -> None:
+        match report:
+            case Started(pid):
+                self.pid = pid
+            case Exited(returncode):
+                self._returncode = returncode
+            case _:
+                self.outcome = report
+                self._on_change()

@@ -1,0 +1,125 @@
+"""One replica's place on a worker: started, restarted with back-off, drained."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from msgspec import convert
+
+from endpoints import artifacts
+from endpoints.models import LogLine, Replica
+from endpoints.policies import restarts
+from workers.node.children import Child, WarmParent, spawn
+from workers.orders import Failed, Ready, Serve
+from workers.signature import Signature
+
+LOAD_TIMEOUT_S = 600
+
+
+class Slot:
+    def __init__(self, row: Replica, warm_parent: WarmParent, wake: Callable[[], None]) -> None:
+        self.row = row
+        self.status: dict[str, Any] = {
+            "address": "",
+            "pid": None,
+            "restarts": row.restarts,
+            "failure": row.failure,
+        }
+        self.reported = dict(self.status)
+        self._warm_parent = warm_parent
+        self._wake = wake
+        self._child: Child | None = None
+        self._address = ""
+        self._failures = 0
+        self._start_at = 0.0
+        self._kill_at: float | None = None
+        self._notes: list[tuple[float, str]] = []
+
+    def keep_running(self, threads: int) -> None:
+        child, now = self._child, time.monotonic()
+        if child is None:
+            if now >= self._start_at:
+                self._start(threads)
+        elif child.ended:
+            self._reap(child)
+            self._fail(child.failure(), lasted_s=now - child.started_at)
+        elif self.status["address"]:
+            return
+        elif isinstance(child.outcome, Ready):
+            self.status |= {"address": self._address, "pid": child.pid}
+            self._note(f"Ready in {now - child.started_at:.2f} s, as process {child.pid}.")
+        elif now - child.started_at > LOAD_TIMEOUT_S:
+            child.outcome = Failed(f"The model did not load in {LOAD_TIMEOUT_S} s.")
+            child.kill()
+
+    def stop(self, drain_s: float) -> bool:
+        """Move towards having no process, and say whether that is so. Call it once unrouted."""
+        child, now = self._child, time.monotonic()
+        if child is None:
+            return True
+        if child.ended:
+            self._reap(child)
+            self._note("Stopped.")
+            return True
+        if self._kill_at is None and isinstance(child.outcome, Ready):
+            self._kill_at = now + drain_s
+            child.terminate()
+        elif self._kill_at is None or now >= self._kill_at:
+            child.kill()
+        return False
+
+    def take_logs(self) -> Iterator[LogLine]:
+        self._take_output()
+        notes, self._notes = self._notes, []
+        deployed = self.row.deployed_model
+        for moment, text in notes:
+            yield LogLine(
+                endpoint_id=deployed.endpoint_id,
+                deployed_model_id=deployed.deployed_model_id,
+                replica_id=self.row.pk,
+                time=datetime.fromtimestamp(moment, UTC),
+                text=text,
+            )
+
+    def _start(self, threads: int) -> None:
+        version = self.row.deployed_model.version
+        # Never reused, so that a gateway with old routes cannot reach another model.
+        self._address = str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}")
+        order = Serve(
+            artifact=str(artifacts.path_of(version.artifact_id)),
+            plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
+            signature=convert(version.signature, Signature),
+            libraries=version.libraries,
+            address=self._address,
+            threads=threads,
+        )
+        launch = self._warm_parent.fork if order.plan else spawn(threads)
+        try:
+            self._child = Child(order, launch, self._wake)
+        except OSError as error:
+            self._fail(Failed(f"The model's process could not be started ({error})."), lasted_s=0)
+
+    def _reap(self, child: Child) -> None:
+        self._take_output()
+        self._child = None
+        self.status |= {"address": "", "pid": None}
+        Path(self._address).unlink(missing_ok=True)
+
+    def _fail(self, failure: Failed, lasted_s: float) -> None:
+        self._failures = restarts.count_failure(self._failures, lasted_s)
+        delay_s = restarts.delay_s(self._failures)
+        self._start_at = time.monotonic() + delay_s
+        self.status |= {"failure": str(failure), "restarts": self.status["restarts"] + 1}
+        self._note(f"{failure}\nStarting again in {delay_s:.0f} s.")
+
+    def _note(self, text: str) -> None:
+        self._take_output()
+        self._notes += ((time.time(), line) for line in text.splitlines())
+
+    def _take_output(self) -> None:
+        while self._child and self._child.output:
+            self._notes.append(self._child.output.popleft())
