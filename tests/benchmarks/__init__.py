@@ -1,0 +1,1 @@
+"""Benchmarks. They time things, so they are not tests: run them with `make bench`."""

@@ -1,0 +1,66 @@
+"""Prints the tables of docs/performance.md. Nothing else should be running."""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import footprint, throughput
+from tests.benchmarks.throughput import LOADS
+from tests.benchmarks.workloads import WORKLOADS
+from tests.support.installation import Installation
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def head(*titles):
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def figures(result):
+    return f"{result['per_second']:,.0f}", f"{result['p50_ms']:.2f} / {result['p99_ms']:.2f}"
+
+
+def beside_mosec(folder, options):
+    latency = "p50 / p99 ms"
+    head("Model", "Rows on connections", "Roost /s", latency, "mosec /s", latency, "Best", "Ratio")
+    ratios = []
+    with Installation(folder / "throughput") as roost:
+        for name in options.models:
+            workload = WORKLOADS[name](folder)
+            server = throughput.deploy(roost, name, workload)
+            for load in map(LOADS.get, options.loads):
+                ours, theirs, (workers, batch) = throughput.compare(
+                    server, workload, load, options.seconds, options.rounds
+                )
+                ratios.append(ours["per_second"] / theirs["per_second"])
+                best = f"w{workers} b{batch}"
+                row(name, load, *figures(ours), *figures(theirs), best, f"{ratios[-1]:.1f}x")
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["throughput", "footprint"])
+    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=LOADS)
+    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.only != "footprint":
+            if not shutil.which("wrk"):
+                parser.error("the load comes from wrk: install it first")
+            beside_mosec(Path(folder), options)
+        if options.only != "throughput":
+            head("What", "Measured")
+            for label, figure in footprint.measure(Path(folder)):
+                row(label, figure)
+
+
+if __name__ == "__main__":
+    main()

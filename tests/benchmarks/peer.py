@@ -1,0 +1,63 @@
+"""mosec, set up to be as fast as it can: orjson, one thread a worker, each library's quickest call.
+
+Run as `python -m tests.benchmarks.peer`, with PEER_MODEL, PEER_WORKERS and PEER_BATCH set.
+"""
+
+import os
+from pathlib import Path
+
+import mosec
+import numpy as np
+import orjson
+
+BATCH = int(os.environ.get("PEER_BATCH", 1))
+
+
+def load(path):
+    if path.suffix == ".onnx":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, options)
+        return lambda rows: session.run(None, {"x": rows})[0]
+    if path.suffix == ".ubj":
+        import xgboost
+
+        booster = xgboost.Booster({"nthread": 1}, model_file=path)
+
+        def both_classes(rows):
+            second = booster.inplace_predict(rows)
+            return np.stack([1 - second, second], axis=1)
+
+        return both_classes
+    import joblib
+
+    return joblib.load(path).predict_proba
+
+
+class Predictor(mosec.Worker):
+    def __init__(self):
+        super().__init__()
+        self.model = load(Path(os.environ["PEER_MODEL"]))
+
+    def deserialize(self, data):
+        return np.array(orjson.loads(data)["instances"], np.float32)
+
+    def forward(self, data):
+        if BATCH == 1:
+            return self.model(data)
+        answers, parts, end = self.model(np.concatenate(data)), [], 0
+        for rows in data:
+            parts.append(answers[end : (end := end + len(rows))])
+        return parts
+
+    def serialize(self, data):
+        return orjson.dumps({"predictions": data.tolist()})
+
+
+if __name__ == "__main__":
+    server = mosec.Server()
+    workers = int(os.environ["PEER_WORKERS"])
+    server.append_worker(Predictor, num=workers, max_batch_size=BATCH, max_wait_time=1)
+    server.run()
