@@ -65,12 +65,13 @@ class GatewayApp:
                 raise ApiError(Code.INVALID_ARGUMENT, "A prediction is a POST.", 405)
             self._dispatcher.admit(target, headers)
             body = await self._bodies.read(receive, headers)
+            ticket = self._dispatcher.admit(target, headers)  # Routes may have changed meanwhile.
         except ApiError as error:
             await _send(send, self._dispatcher.refuse(error))
             return
 
         answered: asyncio.Future[Reply] = asyncio.Future()
-        call = self._dispatcher.dispatch(target, headers, body, lambda *r: answered.set_result(r))
+        call = self._dispatcher.dispatch(ticket, body, lambda *reply: answered.set_result(reply))
         del body
         # With the body read, all that is left to receive is a disconnect.
         gone: asyncio.Future[Any] = asyncio.ensure_future(receive())
@@ -78,8 +79,7 @@ class GatewayApp:
             await asyncio.wait([answered, gone], return_when=asyncio.FIRST_COMPLETED)
         finally:
             gone.cancel()
-            if call is not None:
-                call.cancel()
+            call.cancel()
 
         status, reply_headers, reply = answered.result()
         # Compressing pays only on a slow network, which is what a gzipped request suggests.

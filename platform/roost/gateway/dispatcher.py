@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from random import random
 from time import monotonic
+from typing import NamedTuple
 
 from endpoints.errors import ApiError, failed_precondition, invalid, not_found
 from endpoints.policies.access import Action, Grant, authorise, key_digest
@@ -18,18 +19,21 @@ TIMEOUT_HEADER = b"x-server-timeout"
 EXPIRY_S = 0.02
 """Deadlines are checked this often. A timer for each call would cost more than routing it."""
 
-_MAX_REMEMBERED_KEYS = 1024
 
-
-class Route:
+class Route(NamedTuple):
     """An endpoint, as the gateway needs it."""
 
-    def __init__(self, public: bool, pools: dict[str, Pool], split: dict[str, int]) -> None:
-        self.public = public
-        self.pools = pools
-        self.by_percent = [pools[key] for key, percent in split.items() for _ in range(percent)]
-        self.admitted: set[bytes] = set()
-        """Credentials that have passed. Each revision makes new routes, which forgets them."""
+    public: bool
+    pools: dict[str, Pool]
+    by_percent: list[Pool]
+
+
+class Ticket(NamedTuple):
+    """All that a request's head decides. It holds until routes or keys change."""
+
+    target: Target
+    by_percent: list[Pool]
+    timeout_s: float
 
 
 class Dispatcher:
@@ -52,7 +56,8 @@ class Dispatcher:
                     pool.update(endpoint, deployed)
                 pools[deployed.pk] = pool or Pool(name, endpoint, deployed)
             own = {deployed.deployed_model_id: pools[deployed.pk] for deployed in endpoint.deployed}
-            routes[name] = Route(endpoint.public, own, endpoint.split)
+            by_percent = [own[key] for key, share in endpoint.split.items() for _ in range(share)]
+            routes[name] = Route(endpoint.public, own, by_percent)
         for undeployed in self._pools.values():
             undeployed.connect(frozenset())
         self._grants, self._routes, self._pools = table.grants, routes, pools
@@ -60,40 +65,31 @@ class Dispatcher:
     def grant_of(self, headers: RequestHeaders) -> Grant | None:
         return self._grants.get(key_digest(credentials_of(headers)))
 
-    def admit(self, target: Target, headers: RequestHeaders) -> Route:
-        """Raise unless the caller may use the endpoint. It needs no body, so ask before reading."""
+    def admit(self, target: Target, headers: RequestHeaders) -> Ticket:
+        """Raise unless the request can be routed. It needs no body, so ask before reading one."""
         route = self._routes.get(target.name)
-        credentials = credentials_of(headers)
-        if route is not None and (credentials in route.admitted or route.public):
-            return route
-        authorise(self.grant_of(headers), Action.PREDICT, target.project, target.endpoint_id)
+        if route is None or not route.public:
+            authorise(self.grant_of(headers), Action.PREDICT, target.project, target.endpoint_id)
         if route is None:
             raise not_found(f"Endpoint {target.name}")
-        if len(route.admitted) < _MAX_REMEMBERED_KEYS:
-            route.admitted.add(credentials)
-        return route
+        by_percent = route.by_percent
+        if PIN_HEADER in headers:
+            by_percent = [_pinned(route, headers[PIN_HEADER])] * 100
+        if not by_percent:
+            raise failed_precondition(f"No deployed model takes traffic on {target.name}.")
+        timeout_s: float = by_percent[0].timeout_s
+        if TIMEOUT_HEADER in headers:
+            timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
+        return Ticket(target, by_percent, timeout_s)
 
-    def dispatch(
-        self, target: Target, headers: RequestHeaders, body: bytes, respond: Respond
-    ) -> Call | None:
+    def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call:
         """`respond` is called exactly once, possibly before this returns."""
-        try:
-            route = self.admit(target, headers)  # Routes and keys may have changed since the head.
-            if PIN_HEADER in headers:
-                pool = _pinned(route, headers[PIN_HEADER])
-            elif route.by_percent:
-                pool = route.by_percent[int(random() * 100)]
-            else:
-                raise failed_precondition(f"No deployed model takes traffic on {target.name}.")
-            timeout_s: float = pool.timeout_s
-            if TIMEOUT_HEADER in headers:
-                timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
-        except ApiError as error:
-            respond(*self.refuse(error))
-            return None
-        if not self._busy:
-            asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
-        self._busy.add(pool)
+        target, by_percent, timeout_s = ticket
+        pool = by_percent[int(random() * 100)]
+        if pool not in self._busy:
+            if not self._busy:
+                asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
+            self._busy.add(pool)
         call = Call(pool, target, len(body), timeout_s, respond)
         pool.submit(call, body)
         return call

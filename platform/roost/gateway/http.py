@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -33,17 +32,12 @@ class Target(NamedTuple):
     """Whether the client is one of Google's generated ones, which know only one form of error."""
 
 
-@lru_cache(maxsize=16384)
-def _target_of(path: bytes, status_errors: bool) -> Target | None:
-    found = _INFERENCE.fullmatch(unquote(path.decode("latin-1")))
-    return Target(found[1], found[2], found[3], found[4].encode(), status_errors) if found else None
-
-
 def parse_target(url: bytes) -> Target | None:
     path, _, query = url.partition(b"?")
-    if len(path) > 1024:  # Too long to be one, and to be kept in the cache.
+    if not (found := _INFERENCE.fullmatch(unquote(path.decode("latin-1")))):
         return None
-    return _target_of(path, b"$alt" in query or b"%24alt" in query)
+    status_errors = b"$alt" in query or b"%24alt" in query
+    return Target(found[1], found[2], found[3], found[4].encode(), status_errors)
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:

@@ -17,7 +17,9 @@ from django.db import Error as DatabaseError
 from endpoints.services import fleet
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
-from roost.gateway.quick import MAX_CONNECTIONS, QuickProtocol
+from roost.gateway.guarded import MAX_CONNECTIONS
+from roost.gateway.heads import PlainHeads
+from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
 from roost.gateway.routes import RouteFollower, RouteTable
 from roost.listeners import BACKLOG
@@ -31,7 +33,8 @@ class Gateway(uvicorn.Server):
         self._name = name
         self._secure = secure
         self._routed = asyncio.Event()
-        self._protocol = partial(QuickProtocol, self._dispatcher)
+        self._heads = PlainHeads(self._dispatcher)
+        self._protocol = partial(QuickProtocol, self._dispatcher, self._heads)
         relay = Relay(str(settings.CONTROL_SOCKET))
         config = uvicorn.Config(
             GatewayApp(self._dispatcher, relay, settings.MAX_BODY_BYTES),
@@ -58,6 +61,7 @@ class Gateway(uvicorn.Server):
         self._follower.start()
         while not (self._routed.is_set() or self.should_exit):
             await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
+        await self.on_tick(0)  # Sets the date that replies carry.
         await super().startup(sockets)
 
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -72,6 +76,7 @@ class Gateway(uvicorn.Server):
 
     async def _apply(self, table: RouteTable) -> None:
         self._dispatcher.apply(table)
+        self._heads.clear()
         await asyncio.sleep(0)  # Links that the table dropped retire on the loop's next turn.
         self._routed.set()
 

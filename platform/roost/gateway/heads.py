@@ -1,0 +1,76 @@
+"""Recognises the plain case by its head: a keep-alive POST of known, modest length to infer."""
+
+from typing import NamedTuple
+
+import httptools
+
+from endpoints.errors import ApiError
+from roost.gateway.dispatcher import Dispatcher, Ticket
+from roost.gateway.http import parse_target
+
+HEAD_END = b"\r\n\r\n"
+MAX_PLAIN_HEAD_BYTES = 4096
+MAX_PLAIN_BODY_BYTES = 1 << 20
+MAX_KNOWN_HEADS = 8192
+
+_NOT_PLAIN = {b"content-encoding", b"expect", b"transfer-encoding", b"upgrade"}
+
+
+class PlainHead(NamedTuple):
+    ticket: Ticket
+    body_bytes: int
+
+
+class _Head:
+    """What httptools finds in a head."""
+
+    def __init__(self, head: bytes) -> None:
+        self.url = b""
+        self.fields: dict[bytes, bytes] = {}
+        self.complete = False
+        parser = httptools.HttpRequestParser(self)
+        parser.feed_data(head + HEAD_END)
+        self.keeps_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.fields[name.lower()] = value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        self.complete = True
+
+
+class PlainHeads(dict[bytes, PlainHead | None]):
+    """Maps a head's bytes to what they mean, or to None if the general front must answer.
+
+    A client sends the same few heads over and over, so each is parsed and admitted once. Clear
+    this whenever routes or keys change. Only admitted heads are kept.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    def __missing__(self, raw: bytes) -> PlainHead | None:
+        # With a bare line feed, the parser might end the head somewhere else than the caller did.
+        if not raw.startswith(b"POST ") or raw.count(b"\n") != raw.count(b"\r\n"):
+            return None
+        try:
+            head = _Head(raw)
+            target, size = parse_target(head.url), int(head.fields.get(b"content-length", 0))
+            if not (
+                target
+                and head.complete
+                and head.keeps_alive
+                and 0 < size <= MAX_PLAIN_BODY_BYTES
+                and _NOT_PLAIN.isdisjoint(head.fields)
+            ):
+                return None
+            ticket = self._dispatcher.admit(target, head.fields)
+        except (ApiError, httptools.HttpParserError, httptools.HttpParserUpgrade):
+            return None
+        if len(self) >= MAX_KNOWN_HEADS:
+            self.clear()
+        self[raw] = plain = PlainHead(ticket, size)
+        return plain
