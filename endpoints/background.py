@@ -7,10 +7,11 @@ import time
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from endpoints.services import revisions
+from endpoints.bells import Bell
 
 logger = logging.getLogger(__name__)
 
+POLL_S = 0.25
 RETRY_S = 1.0
 
 
@@ -29,11 +30,14 @@ class Every:
 
 
 class Follower(threading.Thread):
-    """Calls `tick` often. A tick that fails changes nothing and is tried again."""
+    """Calls `tick` when its bell rings, or else every POLL_S.
+
+    A tick that fails changes nothing and is tried again.
+    """
 
     def __init__(self) -> None:
         super().__init__(name=type(self).__name__, daemon=True)
-        self.wake = threading.Event()
+        self.bell = Bell()
         self.finished = False
 
     def tick(self) -> None:
@@ -41,7 +45,7 @@ class Follower(threading.Thread):
 
     def run(self) -> None:
         while not self.finished:
-            pause_s = revisions.POLL_S
+            pause_s = POLL_S
             try:
                 self.tick()
             except DatabaseError as error:
@@ -51,11 +55,10 @@ class Follower(threading.Thread):
             except Exception:
                 logger.exception("%s failed, and will try again", self.name)
                 pause_s = RETRY_S
-            self.wake.wait(pause_s)
-            self.wake.clear()
+            self.bell.wait(pause_s)
         connection.close()
 
     def finish(self) -> None:
         self.finished = True
-        self.wake.set()
+        self.bell.ring()
         self.join(RETRY_S * 5)

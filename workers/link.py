@@ -19,10 +19,21 @@ from typing import cast
 REQUEST, REPLY, ERROR, CANCEL = range(4)
 
 HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
-_HEADER_BYTES = HEADER.size
+_HEADER_BYTES, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
+
+Body = bytes | memoryview
+_COPIED_BYTES = 1 << 14
 
 # A request of a thousand rows should cross in one write. The kernel may grant less.
 SEND_BUFFER_BYTES = 4 << 20
+
+
+# Left to itself, glibc gives each large body's memory back to the kernel and faults it in anew.
+KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
+}
+"""For the environment of a process at either end of a link."""
 
 
 class Link(asyncio.Protocol):
@@ -31,8 +42,7 @@ class Link(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._outbox: list[bytes] = []
+        self.outbox: list[Body] = []
         self._pieces: list[bytes] = []
         self._missing_bytes = 0
 
@@ -44,19 +54,17 @@ class Link(asyncio.Protocol):
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
 
-    def send(
-        self, kind: int, stream: int, code: int = 0, head: bytes = b"", body: bytes = b""
-    ) -> None:
-        """Frames sent in one turn of the loop share one write, and so arrive as one batch."""
-        outbox = self._outbox
-        if not outbox:
-            self.loop.call_soon(self.flush)
-        outbox += (HEADER.pack(kind, code, len(head), stream, len(body)), head, body)
+    def queue(self, kind: int, stream: int, code: int, head: bytes, body: Body) -> None:
+        """Frames wait for `flush`, so that they share one write and arrive as one batch."""
+        self.outbox += (_pack(kind, code, len(head), stream, len(body)) + head, body)
 
     def flush(self) -> None:
-        if self._outbox and not self.transport.is_closing():
-            self.transport.write(b"".join(self._outbox))
-        self._outbox.clear()
+        pieces, self.outbox = self.outbox, []
+        if pieces and not self.transport.is_closing():
+            if len(pieces[-1]) < _COPIED_BYTES:
+                self.transport.write(b"".join(pieces))
+            else:
+                self.transport.writelines(pieces)
 
     def data_received(self, data: bytes) -> None:
         if self._pieces:
@@ -72,7 +80,7 @@ class Link(asyncio.Protocol):
         while start < size:
             end = head_at = start + _HEADER_BYTES
             if end <= size:
-                kind, code, head_size, stream, body_size = HEADER.unpack_from(data, start)
+                kind, code, head_size, stream, body_size = _unpack(data, start)
                 body_at = head_at + head_size
                 end = body_at + body_size
             if end > size:

@@ -14,6 +14,9 @@ A signature of tensors has an array for each input. A signature of columns has a
 dtype, so that a row of 2,000 numbers is one array and not 2,000.
 """
 
+Rows: TypeAlias = list[Any]
+"""Instances that fit the signature but are not yet arrays. They are stacked a batch at a time."""
+
 NUMBERS = "float64"
 """The name of the matrix of numeric columns."""
 

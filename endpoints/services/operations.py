@@ -44,7 +44,7 @@ def wait(operation: Operation, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     pending = Operation.objects.filter(pk=operation.pk, done=False)
     while pending.exists() and time.monotonic() < deadline:
-        time.sleep(revisions.POLL_S / 2)
+        time.sleep(revisions.WAIT_POLL_S * 3)
     operation.refresh_from_db()
 
 

@@ -9,10 +9,11 @@ from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
+from endpoints import bells
 from endpoints.models import Gateway, Revision
 
-POLL_S = 0.05
-"""How often a follower looks at the revision."""
+WAIT_POLL_S = 0.01
+"""How often a call that is waiting looks again."""
 
 HEARTBEAT_S = 2.0
 SILENCE = timedelta(seconds=10)
@@ -28,6 +29,7 @@ def change() -> Iterator[int]:
     """
     with transaction.atomic():
         Revision.objects.update(number=F("number") + 1)
+        transaction.on_commit(bells.ring_all)
         yield current()
 
 
@@ -63,7 +65,7 @@ def is_served(revision: int) -> bool:
 def wait_until_served(revision: int) -> None:
     deadline = time.monotonic() + SILENCE.total_seconds()
     while not is_served(revision) and time.monotonic() < deadline:
-        time.sleep(POLL_S / 5)
+        time.sleep(WAIT_POLL_S)
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 from celery import Celery
 from django.conf import settings
 
-from endpoints.services.revisions import POLL_S
-
 app = Celery("roost")
 app.set_default()  # So that every thread's `current_app` is this one.
 app.conf.update(
@@ -29,5 +27,5 @@ else:
     app.conf.broker_transport_options = {
         "data_folder_in": str(settings.HOME.broker),
         "data_folder_out": str(settings.HOME.broker),
-        "polling_interval": POLL_S,
+        "polling_interval": 0.1,
     }

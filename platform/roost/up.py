@@ -17,10 +17,11 @@ from click import ClickException, echo
 from endpoints.policies import restarts
 from roost.home import Home, write_private
 from roost.listeners import address_of, listen
+from workers.link import KEEP_FREED_MEMORY
 
 START_TIMEOUT_S = 180
 STOP_TIMEOUT_S = 35
-WATCH_S = 0.25
+WATCH_S = 0.5
 
 
 class Service:
@@ -38,7 +39,11 @@ class Service:
         self._started_at = time.monotonic()
         # In its own session, so that Ctrl-C reaches only `roost up`, which stops things in order.
         self.process = subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, pass_fds=self._pass_fds, start_new_session=True
+            self._command,
+            env=os.environ | KEEP_FREED_MEMORY,
+            stdin=subprocess.PIPE,
+            pass_fds=self._pass_fds,
+            start_new_session=True,
         )
 
     def keep_alive(self) -> None:

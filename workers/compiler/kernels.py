@@ -1,6 +1,6 @@
 """Machine code for plans. It is compiled once and cached on disk, never for a model.
 
-A walk down one tree is a chain of loads that each wait for the last. So the kernel moves many
+A walk down a tree is a chain of loads that each wait for the last. So the kernel takes several
 walks down a level at a time, with no branches, and the processor overlaps their loads.
 Indexes are unsigned to spare Numba's check for negative ones.
 """
@@ -13,10 +13,16 @@ from numba import from_dtype, njit, types, uint64
 from workers.compiler.trees import TREE_DTYPE, node_dtype
 from workers.tensors import Array
 
-WALKS = 32
-"""How many walks move together."""
+GROUP = 16
+"""Rows that go down a tree together."""
 
-TILE_BYTES = 1 << 15
+SURE_LEVELS = 8
+"""Above this depth some row of a group is nearly always still moving, so nobody asks."""
+
+TREES_AT_ONCE = 32
+"""Trees that a row outside any group goes down together."""
+
+TILE_BYTES = 1 << 17
 """The rows that visit a tree before the next tree's turn take about this much cache."""
 
 
@@ -39,39 +45,91 @@ def _signature(value: str, total: str) -> Any:
 
 
 @njit(inline="always")
-def _walk_rows(tile: Array, row: Any, tree: Any, nodes: Array, at: Array) -> None:
-    """Take WALKS rows of the tile down one tree."""
-    at[:] = tree.root
-    for _ in range(tree.depth):
-        moved = uint64(0)
-        for walk in range(uint64(WALKS)):
-            node = nodes[at[walk]]
-            below = uint64(node.left) + uint64(tile[node.source, row + walk] > node.threshold)
-            moved |= below ^ at[walk]
-            at[walk] = below
-        if not moved:
+def _down(nodes: Array, at: Any, group: Array, member: Any) -> Any:
+    node = nodes[at]
+    value = group[uint64(node.source) * uint64(GROUP) + uint64(member)]
+    return uint64(node.left) + uint64(value > node.threshold)
+
+
+@njit(inline="always")
+def _walk_group(nodes: Array, tree: Any, group: Array, at: Array) -> None:
+    for member in range(uint64(GROUP)):
+        at[member] = _down(nodes, tree.root, group, member)
+    for level in range(1, tree.depth):
+        for member in range(uint64(GROUP)):
+            at[member] = _down(nodes, at[member], group, member)
+        if level >= SURE_LEVELS and _all_at_leaves(nodes, at):
             break
 
 
 @njit(inline="always")
-def _walk_trees(tile: Array, row: Any, trees: Array, nodes: Array, at: Array) -> None:
-    """Take one row of the tile down as many as WALKS trees."""
+def _all_at_leaves(nodes: Array, at: Array) -> Any:
+    member = uint64(0)
+    while member < GROUP and nodes[at[member]].left == at[member]:
+        member += uint64(1)
+    return member == GROUP
+
+
+@njit(inline="always")
+def _walk_trees(nodes: Array, trees: Array, group: Array, member: Any, at: Array) -> None:
     for walk in range(uint64(len(trees))):
         at[walk] = trees[walk].root
     moved = uint64(1)
     while moved:
         moved = uint64(0)
         for walk in range(uint64(len(trees))):
-            node = nodes[at[walk]]
-            below = uint64(node.left) + uint64(tile[node.source, row] > node.threshold)
+            below = _down(nodes, at[walk], group, member)
             moved |= below ^ at[walk]
             at[walk] = below
 
 
 @njit(inline="always")
 def _add_leaf(totals: Array, row: Any, tree: Any, leaves: Array, leaf: Any) -> None:
-    for output in range(uint64(leaves.shape[1])):
-        totals[row, tree.first_output + output] += leaves[leaf, output]
+    if leaves.shape[1] == 1:
+        totals[row, tree.first_output] += leaves[leaf, 0]
+    else:
+        for output in range(uint64(leaves.shape[1])):
+            totals[row, output] += leaves[leaf, output]
+
+
+@njit(_nrt=False)  # Else Numba counts references to arrays inside the innermost loops.
+def _add_by_tiles(
+    rows: Array,
+    features: Array,
+    fills: Array,
+    trees: Array,
+    nodes: Array,
+    leaf_of_node: Array,
+    leaves: Array,
+    totals: Array,
+    tile: Array,
+    at: Array,
+) -> None:
+    groups = len(tile)
+    for start in range(0, len(rows), groups * GROUP):
+        count = min(groups * GROUP, len(rows) - start)
+        sums = totals[start : start + count]
+        for row in range(count):
+            for source in range(len(features)):
+                value = rows[start + row, features[source]]
+                value = fills[source] if np.isnan(value) else value
+                tile[row // GROUP, source * GROUP + row % GROUP] = value
+
+        whole = count // GROUP
+        for tree in trees[: len(trees) if whole else 0]:
+            for group in range(uint64(whole)):
+                _walk_group(nodes, tree, tile[group], at)
+                for member in range(uint64(GROUP)):
+                    row = group * uint64(GROUP) + member
+                    _add_leaf(sums, row, tree, leaves, leaf_of_node[at[member]])
+
+        for first in range(0, len(trees), TREES_AT_ONCE):
+            some = trees[first : first + TREES_AT_ONCE]
+            for member in range(count % GROUP):
+                _walk_trees(nodes, some, tile[whole], member, at)
+                for walk in range(uint64(len(some))):
+                    row = uint64(whole * GROUP + member)
+                    _add_leaf(sums, row, some[walk], leaves, leaf_of_node[at[walk]])
 
 
 @njit([_signature("f4", "f4"), _signature("f4", "f8")], cache=True, nogil=True)
@@ -86,27 +144,7 @@ def add_leaves(
     totals: Array,
 ) -> None:
     """Each row's leaves are added in tree order, so its sum does not depend on its batch."""
-    tile_rows = min(len(rows), WALKS * max(1, TILE_BYTES // (WALKS * fills.nbytes)))
-    tile = np.empty((len(features), tile_rows), rows.dtype)
-    at = np.empty(WALKS, np.uint64)
-    for start in range(0, len(rows), tile_rows):
-        count = min(tile_rows, len(rows) - start)
-        sums = totals[start : start + count]
-        for row in range(count):
-            for source in range(len(features)):
-                value = rows[start + row, features[source]]
-                tile[source, row] = fills[source] if np.isnan(value) else value
-
-        grouped = count - count % WALKS
-        for tree in trees[: len(trees) if grouped else 0]:
-            for row in range(uint64(0), uint64(grouped), uint64(WALKS)):
-                _walk_rows(tile, row, tree, nodes, at)
-                for walk in range(uint64(WALKS)):
-                    _add_leaf(sums, row + walk, tree, leaves, leaf_of_node[at[walk]])
-
-        for first in range(0, len(trees), WALKS):
-            some = trees[first : first + WALKS]
-            for row in range(uint64(grouped), uint64(count)):
-                _walk_trees(tile, row, some, nodes, at)
-                for walk in range(uint64(len(some))):
-                    _add_leaf(sums, row, some[walk], leaves, leaf_of_node[at[walk]])
+    groups = min(len(rows) // GROUP + 1, max(4, TILE_BYTES // (GROUP * fills.nbytes)))
+    tile = np.empty((groups, len(features) * GROUP), rows.dtype)
+    at = np.empty(max(TREES_AT_ONCE, GROUP), np.uint64)
+    _add_by_tiles(rows, features, fills, trees, nodes, leaf_of_node, leaves, totals, tile, at)

@@ -1,6 +1,7 @@
 """Vertex AI's `{"instances": ...}` and `{"predictions": ...}`."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 import orjson
 
 from workers.dialects.instances import BadRequest, to_tensors
-from workers.dialects.matrix import read_matrix
+from workers.dialects.quick import QuickReader
 from workers.dialects.values import describe, to_json_values
 from workers.signature import Signature
-from workers.tensors import NUMBERS, Array, Tensors
+from workers.tensors import Array, Rows, Tensors
 
 _JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
@@ -20,16 +21,18 @@ class VertexDialect:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._default_method = signature.default_method
-        self._matrix = _matrix_input(signature)
+        self._quick = QuickReader.for_signature(signature)
 
-    def decode(self, body: bytes) -> tuple[str, Tensors]:
+    def decode(self, body: bytes) -> tuple[str, Rows | Tensors]:
         """The method to call and its inputs."""
-        if self._matrix is not None:
-            name, dtype, width = self._matrix
-            if (found := read_matrix(body, width)) is not None:
-                rows, parameters = found
-                return self._method(parameters), {name: rows.astype(dtype, copy=False)}
-        return self.decode_generally(body)
+        if self._quick is None or (found := self._quick.read(body)) is None:
+            return self.decode_generally(body)
+        inputs, parameters = found
+        return self._default_method if parameters is None else self._method(parameters), inputs
+
+    def stack(self, rows: Rows) -> Tensors:
+        assert self._quick is not None
+        return self._quick.stack(rows)
 
     def decode_generally(self, body: bytes) -> tuple[str, Tensors]:
         request = _parse(body)
@@ -38,20 +41,22 @@ class VertexDialect:
         method = self._method(request.get("parameters"))
         return method, to_tensors(request["instances"], self._signature)
 
-    def encode(self, outputs: Tensors) -> bytes:
-        """One prediction for each row: a value, or an object if there are several outputs."""
+    def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
+        """A body for each run of rows. A prediction is an object if there are several outputs."""
         predictions: Any
         if len(outputs) == 1:
             (predictions,) = outputs.values()
         else:
             rows = zip(*outputs.values(), strict=True)
             predictions = [dict(zip(outputs, row, strict=True)) for row in rows]
-        body = orjson.dumps({"predictions": predictions}, _unwrap, _JSON_OPTIONS)
-        if b"null" in body:  # That is how orjson spells NaN and the infinities.
-            body = orjson.dumps(
-                {"predictions": to_json_values(predictions)}, _unwrap, _JSON_OPTIONS
-            )
-        return body
+        bodies, end = [], 0
+        for count in counts:
+            reply = {"predictions": predictions[end : (end := end + count)]}
+            body = orjson.dumps(reply, _unwrap, _JSON_OPTIONS)
+            if body.find(b"null") >= 0:  # That is how orjson spells NaN and the infinities.
+                body = orjson.dumps(to_json_values(reply), _unwrap, _JSON_OPTIONS)
+            bodies.append(body)
+        return bodies
 
     def _method(self, parameters: Any) -> str:
         if parameters is None:
@@ -63,17 +68,6 @@ class VertexDialect:
             known = ", ".join(self._signature.methods)
             raise BadRequest(f"parameters.method: this model has {known}; got {describe(method)}")
         return method
-
-
-def _matrix_input(signature: Signature) -> tuple[str, np.dtype[Any], int] | None:
-    """The name, dtype and width of the input, if it is a single matrix of floats."""
-    if signature.layout == "columns":
-        return NUMBERS, np.dtype(NUMBERS), len(signature.inputs)
-    match signature.inputs:
-        case [field] if field.dtype.startswith("float") and len(field.shape) == 1:
-            width = field.shape[0]
-            return (field.name, np.dtype(field.dtype), width) if width else None
-    return None
 
 
 def _parse(body: bytes) -> Any:

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from msgspec import json
 
+from workers.link import KEEP_FREED_MEMORY
 from workers.orders import Exited, Failed, Order, Outcome, Report, Started, to_line
 
 MAX_LINE_BYTES = 4096
@@ -41,6 +42,7 @@ def _python(module: str, descriptor: int, output: int | None, threads: int) -> P
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     environment |= dict.fromkeys(_THREAD_CAPS, str(threads))
     environment |= {"OMP_WAIT_POLICY": "PASSIVE", "ORT_DISABLE_TELEMETRY": "1"}
+    environment |= KEEP_FREED_MEMORY
     return subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", module, str(descriptor)],
         stdin=subprocess.DEVNULL,

@@ -114,6 +114,7 @@ class Slot:
         delay_s = restarts.delay_s(self._failures)
         self._start_at = time.monotonic() + delay_s
         self.status |= {"failure": str(failure), "restarts": self.status["restarts"] + 1}
+        self._wake()
         self._note(f"{failure}\nStarting again in {delay_s:.0f} s.")
 
     def _note(self, text: str) -> None:

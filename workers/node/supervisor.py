@@ -9,7 +9,7 @@ from endpoints.services import fleet, revisions
 from workers.node.children import WarmParent
 from workers.node.slots import Slot
 
-LOGS_PERIOD_S = 0.25
+LOGS_PERIOD_S = 0.2
 DRAIN_GRACE_S = 5
 SHUTDOWN_DRAIN_S = 30
 
@@ -54,7 +54,7 @@ class Supervisor(Follower):
                 if pk in self._slots:
                     self._slots[pk].row = row
                 elif pk not in self._stopped and not self.stopping.is_set():
-                    self._slots[pk] = Slot(row, self.warm_parent, self.wake.set)
+                    self._slots[pk] = Slot(row, self.warm_parent, self.bell.ring)
             self._revision = revision
         for pk, slot in self._slots.items():
             retired = slot.row.retired_revision or self._withdrawn_revision
@@ -96,5 +96,6 @@ class Supervisor(Follower):
     def shut_down(self) -> None:
         """Leave the routes, let replicas finish their work, and stop them."""
         self.stopping.set()
+        self.bell.ring()
         self.join(SHUTDOWN_DRAIN_S)
         self.warm_parent.close()

@@ -3,9 +3,11 @@
 import asyncio
 import faulthandler
 import gc
+import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from workers.dialects.instances import BadRequest
 from workers.dialects.vertex import VertexDialect
 from workers.link import CANCEL, ERROR, REPLY, Link
 from workers.orders import Ready, Report, Serve
-from workers.replica.batching import Failure, Job, Result, next_batch, run_batch
+from workers.replica.batching import Batcher, Failure, Job, Result
 from workers.replica.samples import answered_sample
 from workers.runtimes.base import Runtime
 from workers.runtimes.plan import PlanRuntime
@@ -59,38 +61,50 @@ class GatewayLink(Link):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.jobs.clear()
+        self.replica.has_cancelled = True
         self.replica.links.discard(self)
         self.replica.changed.set()
 
+    def data_received(self, data: bytes) -> None:
+        Link.data_received(self, data)
+        if self.outbox:
+            self.flush()
+        if not self.replica.busy:
+            self.replica.start_batch()
+
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
+        replica = self.replica
         if kind == CANCEL:
             if self.jobs.pop(stream, None):
                 self.fail(stream, Failure(499, "The request was cancelled."))
+                replica.has_cancelled = True
             return
         try:
-            method, inputs = self.replica.dialect.decode(body)
+            method, inputs = replica.decode(body)
         except BadRequest as error:
             self.fail(stream, Failure(400, str(error)))
         else:
-            self.jobs[stream] = job = Job(self, stream, method, inputs, timeout_s=code)
-            self.replica.enqueue(job)
+            self.jobs[stream] = job = Job(self, stream, method, inputs)
+            replica.waiting.append(job)
+            replica.timeout_s = code
 
     def fail(self, stream: int, failure: Failure) -> None:
-        self.send(ERROR, stream, failure.status, body=failure.message.encode(errors="replace"))
+        self.queue(ERROR, stream, failure.status, b"", failure.message.encode(errors="replace"))
 
 
 class Replica:
     """Runs one batch at a time. There is no timer: a batch is whatever came during the last."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.dialect = VertexDialect(runtime.signature)
+        dialect = VertexDialect(runtime.signature)
+        self.decode = dialect.decode
         self.links: set[GatewayLink] = set()
         self.changed = asyncio.Event()
-        self._merge = runtime.signature.independent_rows
-        self._free_sizes = any(None in field.shape for field in runtime.signature.inputs)
-        self._waiting: list[Job] = []
-        self._busy = False
+        self.waiting: list[Job] = []
+        self.has_cancelled = False
+        self.busy = False
+        self.timeout_s = 0
+        self._batcher = Batcher(runtime, dialect)
         self._slow = False
         self._thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
 
@@ -107,51 +121,46 @@ class Replica:
             await self.changed.wait()
             self.changed.clear()
 
-    def enqueue(self, job: Job) -> None:
-        self._waiting.append(job)
-        if not self._busy:
-            self._busy = True
-            self._loop.call_soon(self._start_batch)
-
-    def _start_batch(self) -> None:
-        wanted = [job for job in self._waiting if job.stream in job.link.jobs]
-        if not wanted:
-            self._waiting, self._busy = [], False
+    def start_batch(self) -> None:
+        if self.has_cancelled:
+            self.waiting = [job for job in self.waiting if job.stream in job.link.jobs]
+            self.has_cancelled = False
+        self.busy = bool(self.waiting)
+        if not self.busy:
             return
-        batch, self._waiting = next_batch(wanted, self._merge, self._free_sizes)
+        batch, self.waiting = self._batcher.choose(self.waiting)
         if self._slow:
             running = self._loop.run_in_executor(self._thread, self._run, batch)
             running.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
         else:
             self._finish_batch(batch, self._run(batch))
 
-    def _run(self, batch: list[Job]) -> Sequence[Result | None]:
-        signal.alarm(batch[0].timeout_s + HANG_GRACE_S)
+    def _run(self, batch: list[Job]) -> list[Result]:
+        signal.alarm(self.timeout_s + HANG_GRACE_S)
         started = time.monotonic()
-        results = run_batch(self.runtime, batch)
+        try:
+            results = self._batcher.run(batch)
+        except BaseException:  # Such as a model's `sys.exit`. To go on would strand the batch.
+            traceback.print_exc()
+            os._exit(1)
         self._slow = time.monotonic() - started > SLOW_CALL_S
         signal.alarm(0)
         return results
 
-    def _finish_batch(self, batch: list[Job], results: Sequence[Result | None]) -> None:
+    def _finish_batch(self, batch: list[Job], results: list[Result]) -> None:
         for job, result in zip(batch, results, strict=True):
+            link = job.link
             if result is None:
-                self._waiting.append(job)
-            elif job.stream in job.link.jobs:
-                self._answer(job, result)
+                self.waiting.append(job)
+                self.has_cancelled |= job.stream not in link.jobs
+            elif link.jobs.pop(job.stream, None) is None:
+                continue  # It was cancelled while it ran.
+            elif isinstance(result, bytes):
+                link.queue(REPLY, job.stream, 200, b"", result)
+            else:
+                link.fail(job.stream, result)
         for link in self.links:
             link.flush()
-        self._busy = bool(self._waiting)
-        if self._busy:
-            self._loop.call_soon(self._start_batch)  # After the loop has read any cancels.
-
-    def _answer(self, job: Job, result: Result) -> None:
-        link = job.link
-        del link.jobs[job.stream]
-        if isinstance(result, Failure):
-            link.fail(job.stream, result)
-            return
-        try:
-            link.send(REPLY, job.stream, 200, b"", self.dialect.encode(result))
-        except TypeError as error:
-            link.fail(job.stream, Failure(500, f"The model's output is not JSON ({error})."))
+        self.busy = bool(self.waiting)
+        if self.busy:
+            self._loop.call_soon(self.start_batch)  # After the loop has read any cancels.

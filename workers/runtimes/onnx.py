@@ -32,6 +32,8 @@ class OnnxRuntime(LibraryRuntime):
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # By path, so that weights kept in other files are found.
         self.model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        # Its wrapper spends a quarter of a small call on checks that the signature has made.
+        self._session = self.model._sess
         self.libraries = {"onnxruntime": onnxruntime.__version__}
 
         inputs = self.model.get_inputs()
@@ -63,7 +65,7 @@ class OnnxRuntime(LibraryRuntime):
         return take_rows(join_rows(answers), 0, rows)
 
     def _run(self, inputs: Tensors) -> Tensors:
-        answers = self.model.run(self._outputs, inputs)
+        answers = self._session.run(self._outputs, inputs, None)
         # A sequence, such as ZipMap's one map for each row, arrives as a list.
         return {
             name: of_objects(answer) if type(answer) is list else answer

@@ -16,10 +16,22 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("deadline", "link", "pool", "respond", "size", "started", "stream", "target")
+    __slots__ = (
+        "deadline",
+        "link",
+        "pool",
+        "respond",
+        "seconds",
+        "size",
+        "started",
+        "stream",
+        "target",
+    )
 
     link: "ReplicaLink | None"
     stream: int
+    seconds: float
+    """How long the caller waited."""
 
     def __init__(
         self, pool: "Pool", target: Target, size: int, timeout_s: float, respond: Respond
@@ -37,7 +49,8 @@ class Call:
         if (respond := self.respond) is not None:
             self.respond = None
             respond(status, headers, body)
-            seconds, counters = monotonic() - self.started, self.pool.counters
+            self.seconds = seconds = monotonic() - self.started
+            counters = self.pool.counters
             counters.statuses[status] += 1
             counters.latencies[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
             counters.seconds += seconds
@@ -64,7 +77,8 @@ class Call:
         if self.link is None:
             self.pool.release(self)
         else:
-            self.link.send(CANCEL, self.stream)
+            self.link.queue(CANCEL, self.stream, 0, b"", b"")
+            self.link.flush()
 
     def cancel(self) -> None:
         self.abandon(ApiError(Code.CANCELLED, "The client has gone."))

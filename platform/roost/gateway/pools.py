@@ -22,6 +22,13 @@ HOLD_S = 10.0
 
 RECONNECT_S = 0.1
 
+FRAMES_PER_WRITE = 16
+"""Enough to share a batch's fixed cost, and few enough that the replica works while more come."""
+
+QUICK_S = 0.002
+SMALL_BYTES = 4096
+MAX_PACKED_CALLS = 128
+
 _backlog = attrgetter("backlog")
 
 
@@ -31,16 +38,31 @@ class ReplicaLink(Link):
         self.pool = pool
         self.calls: dict[int, Call] = {}
         self.backlog = 0
+        self.quick = False
         self.closed = asyncio.Event()
         self._streams = count()
         self._retired = False
+        self._call_soon = asyncio.get_running_loop().call_soon
 
     def request(self, call: Call, body: bytes) -> None:
         call.link = self
         call.stream = stream = next(self._streams)
         self.calls[stream] = call
         self.backlog += 1
-        self.send(REQUEST, stream, self.pool.timeout_s, call.target.verb, body)
+        self.queue(REQUEST, stream, self.pool.timeout_s, call.target.verb, body)
+        frames = len(self.outbox) // 2
+        if self.backlog == 1 or frames >= FRAMES_PER_WRITE:
+            self.flush()  # An idle replica should not wait for company.
+        elif frames == 1:
+            self._call_soon(self.flush)
+
+    def keeps_up(self, now: float) -> bool:
+        """Whether it is quick at the moment: with its last answer, and with its oldest call."""
+        if not (self.quick and self.backlog < MAX_PACKED_CALLS):
+            return False
+        for oldest in self.calls.values():
+            return now - oldest.started < QUICK_S
+        return True
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
         call = self.calls.pop(stream)
@@ -50,6 +72,7 @@ class ReplicaLink(Link):
             call.succeed(body)
         else:
             call.fail(code, body.decode())
+        self.quick = call.seconds < QUICK_S
         if self._retired and not self.calls:
             self.transport.close()
 
@@ -141,7 +164,12 @@ class Pool:
         self.open_calls += 1
         self._open_bytes += call.size
         if links := self.links:
-            (links[0] if len(links) == 1 else min(links, key=_backlog)).request(call, body)
+            # Small calls stay with one replica while it keeps up: spreading them would only make
+            # its batches smaller, and wake another process.
+            link = links[0]
+            if len(links) > 1 and not (call.size < SMALL_BYTES and link.keeps_up(call.started)):
+                link = min(links, key=_backlog)
+            link.request(call, body)
         else:
             self._held[call] = body
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from endpoints import bells
 from endpoints.background import Every, Follower
 from endpoints.models import DeployedModel, Endpoint, Key, Replica
 from endpoints.policies.access import Grant
@@ -82,4 +83,6 @@ class RouteFollower(Follower):
             self._apply(table)
         if self._heartbeat() or revision != self._revision:
             fleet.report_gateway(self._gateway, revision)
+        if revision != self._revision:
             self._revision = revision
+            bells.ring_all()  # Drains and operations are waiting for this.
