@@ -68,9 +68,9 @@ class Installation:
         return self
 
     def stop(self):
-        self.http.close()
-        self.process.terminate()
-        self.process.wait(60)
+        if self.process:
+            self.process.terminate()
+            self.process.wait(60)
 
     def client(self, token=None):
         return httpx.Client(

@@ -1,0 +1,42 @@
+"""`python -m tests.conformance FOLDER`: run a folder of outside checks against a fresh Roost."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+
+from tests.support.installation import Installation
+from tests.support.models import dump
+
+NOT_YET_SERVED = ["explain", "v1beta1", "dedicated", "invoke", "direct", "batch"]
+
+
+def environment_with(folder, *packages):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
+    return folder / "bin/python"
+
+
+def google_sdk(checks, roost, scratch):
+    """The script lets the SDK reach only the address that it is given."""
+    python = environment_with(scratch / "sdk", "google-cloud-aiplatform==2.13.0")
+    model = LogisticRegression(max_iter=500).fit(*load_iris(return_X_y=True))
+    roost.http.post(
+        f"{roost.url}/upload/storage/v1/b/staging/o",
+        params={"uploadType": "media", "name": "iris/model.joblib"},
+        content=dump(model, scratch / "model.joblib").read_bytes(),
+    ).raise_for_status()
+    address = roost.call("GET", f"endpoints/{roost.create_endpoint()}")["dedicatedEndpointDns"]
+    options = ["--token", roost.token, "--ca", roost.home / "tls/ca.pem"]
+    options += ["--artifact", "gs://staging/iris", "--skip", *NOT_YET_SERVED]
+    script = checks / "vertex-sdk/lifecycle.py"
+    return subprocess.run([python, "-B", script, address, *options]).returncode
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, Installation(Path(folder, "home")) as roost:
+        sys.exit(google_sdk(Path(sys.argv[1]), roost, Path(folder)))

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from tests.support.installation import Installation
+from tests.support.models import classes_of, dump, save_toy, table
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _quiet_numpy():
+    """As in a replica."""
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def roost(tmp_path_factory):
+    """One installation, for the tests that leave its processes alone."""
+    with Installation(tmp_path_factory.mktemp("roost") / "home", ROOST_SECRET="x") as installation:
+        yield installation
+    assert "Traceback" not in installation.log.read_text()
+
+
+@pytest.fixture
+def own_roost(tmp_path):
+    with Installation(tmp_path / "home") as installation:
+        yield installation
+
+
+@pytest.fixture(scope="session")
+def classifier():
+    x, score = table(width=3)
+    labels = np.array(["low", "mid", "high"])[classes_of(score, 3)]
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(x, labels)
+
+
+@pytest.fixture(scope="session")
+def classifier_file(classifier, tmp_path_factory):
+    return dump(classifier, tmp_path_factory.mktemp("classifier") / "classifier.joblib")
+
+
+@pytest.fixture(scope="session")
+def classifier_version(roost, classifier_file):
+    return roost.upload(classifier_file)
+
+
+@pytest.fixture(scope="session")
+def classifier_endpoint(roost, classifier_version):
+    return roost.serve(classifier_version, replicas=2)
+
+
+@pytest.fixture(scope="session")
+def toy_version(roost, tmp_path_factory):
+    return roost.upload(save_toy(tmp_path_factory.mktemp("toy")))
+
+
+@pytest.fixture(scope="session")
+def toy_endpoint(roost, toy_version):
+    return roost.serve(toy_version)

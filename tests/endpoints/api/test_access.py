@@ -1,0 +1,77 @@
+"""Every role and scope against every route."""
+
+import pytest
+from django.urls import resolve
+
+from endpoints.api.urls import urlpatterns
+from tests.support.installation import PARENT
+
+EVERYONE = "project endpoint caller"
+ALLOWED = {
+    "GET models": "project",
+    "POST models:upload": "",
+    "GET models/m": "project",
+    "PATCH models/m": "",
+    "DELETE models/m": "",
+    "GET models/m:listVersions": "project",
+    "POST models/m:mergeVersionAliases": "",
+    "DELETE models/m:deleteVersion": "",
+    "GET endpoints": "project endpoint",
+    "POST endpoints": "",
+    "GET endpoints/e": EVERYONE,
+    "GET endpoints/other": "project",
+    "PATCH endpoints/e": "",
+    "DELETE endpoints/e": "",
+    "POST endpoints/e:deployModel": "",
+    "POST endpoints/e:mutateDeployedModel": "",
+    "POST endpoints/e:undeployModel": "",
+    "GET endpoints/e/logs": "project endpoint",
+    "GET operations": "project",
+    "GET endpoints/e/operations/1": "project endpoint",
+    "POST models/m/operations/1:wait": "project",
+    "GET /v1/keys": "",
+    "POST /v1/keys": "",
+    "DELETE /v1/keys/root": "",
+    "POST /upload/storage/v1/b/bucket/o": "",
+}
+SCOPES = {
+    "project": {"role": "viewer", "project": "default"},
+    "endpoint": {"role": "viewer", "endpoints": ["e"]},
+    "caller": {"role": "caller", "endpoints": ["e"]},
+    "elsewhere": {"role": "viewer", "project": "other"},
+}
+
+
+def new_key(api, name):
+    return api("POST", "/v1/keys", {"name": name, **SCOPES[name]})["secret"]
+
+
+@pytest.mark.parametrize("route", ALLOWED)
+def test_who_may(api, route):
+    method, path = route.split()
+    assert api.send(method, path, token="wrong").status_code == 401
+    statuses = {
+        name: api.send(method, path, token=new_key(api, name)).status_code for name in SCOPES
+    }
+    assert [name for name, status in statuses.items() if status != 403] == ALLOWED[route].split()
+    assert set(statuses.values()) <= {200, 403, 404}
+
+
+def test_no_route_is_left_out():
+    paths = [route.split()[1] for route in ALLOWED] + ["/readyz"]
+    reached = {resolve(p if p.startswith("/") else f"/v1/{PARENT}/{p}").func for p in paths}
+    assert reached == {pattern.callback for pattern in urlpatterns}
+
+
+def test_a_scoped_key_lists_only_its_endpoints(api):
+    for name in ("e", "other"):
+        api.create_endpoint(name)
+    found = api("GET", "endpoints", None, new_key(api, "endpoint"))["endpoints"]
+    assert [endpoint["displayName"] for endpoint in found] == ["e"]
+
+
+def test_admin_keys_are_never_scoped_and_never_all_deleted(api):
+    scoped = {"name": "x", "role": "admin", "project": "p"}
+    assert "cannot be scoped" in api.error("POST", "/v1/keys", scoped)
+    assert "last admin key" in api.error("DELETE", "/v1/keys/root")
+    assert "secret" not in api("GET", "/v1/keys")["keys"][0]

@@ -1,0 +1,78 @@
+import io
+from datetime import timedelta
+
+import pytest
+from django.core.management import call_command
+from django.utils import timezone
+
+from endpoints import artifacts, staging
+from endpoints.errors import ApiError
+from endpoints.models import Endpoint, LogLine, Operation, Version, Worker
+from endpoints.services import fleet, imports
+
+
+def test_the_migrations_match_the_models(db):
+    call_command("makemigrations", check=True, dry_run=True)
+
+
+def test_a_task_that_runs_twice_imports_once(api):
+    operation = api.start_upload("m")
+    first = imports.claim(operation.pk, api.worker.pk)
+    assert imports.claim(operation.pk, api.worker.pk) is None
+    fleet.register_worker("worker", cores=2)
+    second = imports.claim(operation.pk, api.worker.pk)
+    api.finish_import(first, "stale")
+    assert not Version.objects.exists()
+    api.finish_import(second)
+    assert Version.objects.count() == 1
+
+
+def test_an_import_that_keeps_killing_workers_is_given_up(api, monkeypatch):
+    operation, sent, long_ago = api.start_upload("m"), [], timezone.now() - timedelta(hours=1)
+    monkeypatch.setattr(imports, "_send", sent.append)
+    while imports.claim(operation.pk, api.worker.pk):
+        Worker.objects.update(seen_time=long_ago)
+        Operation.objects.update(update_time=long_ago)
+        imports.resend_lost()
+    assert sent == [operation.pk] * imports.MAX_ATTEMPTS
+    assert "3 times" in api("GET", f"/v1/{operation.name}")["error"]["message"]
+
+
+def test_an_artifact_stays_until_its_last_version_goes(api):
+    api.upload("a")
+    api.upload("b")
+    stored = artifacts.path_of(Version.objects.first().artifact_id)
+    unknown = artifacts.path_of("of-another-database")
+    unknown.mkdir()
+    for model, kept in [("a", True), ("b", False)]:
+        api("DELETE", f"models/{model}")
+        imports.collect_garbage()
+        assert stored.exists() is kept
+    assert unknown.exists()
+
+
+@pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "a//b", "", "a\0"])
+def test_a_staged_object_stays_in_its_bucket(api, name):
+    with pytest.raises(ApiError, match="not a bucket and an object name"):
+        staging.put("bucket", name, io.BytesIO(b"x"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MAX_FILES", "holds 2 files"), ("MAX_BYTES", "GB")]
+)
+def test_an_artifact_has_limits(api, tmp_path, monkeypatch, limit, message):
+    monkeypatch.setattr(artifacts, limit, 1)
+    for name in ("a", "b/c", ".git/config"):
+        staging.put("bucket", f"model/{name}", io.BytesIO(b"x"))
+    with pytest.raises(ApiError, match=message):
+        artifacts.fetch("gs://bucket/model/", tmp_path)
+
+
+def test_an_endpoint_keeps_its_newest_log_lines(api, monkeypatch):
+    monkeypatch.setattr(fleet, "LOG_LINES_KEPT", 3)
+    api.create_endpoint("e")
+    fields = {"endpoint": Endpoint.objects.get(), "replica_id": 1, "time": timezone.now()}
+    fleet.append_logs([LogLine(text=str(number), **fields) for number in range(5)])
+    lines = api("GET", "endpoints/e/logs")["lines"]
+    assert [line["text"] for line in lines] == ["2", "3", "4"]
+    assert api("GET", f"endpoints/e/logs?after={lines[1]['id']}")["lines"] == lines[2:]

@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from workers.dialects.vertex import VertexDialect
+from workers.replica import batching
+from workers.replica.batching import MERGE_ROWS, SLICE_ROWS, Batcher, Failure, Job
+from workers.runtimes.base import Runtime
+from workers.signature import Field, Signature
+
+
+class Echo(Runtime):
+    """Gives the first column, or its negation. It refuses NaN, and drops rows that hold -1."""
+
+    def __init__(self, independent=True):
+        self.sizes = []
+        self.signature = Signature(
+            interface="echo",
+            layout="columns",
+            inputs=(Field("a", "float64"), Field("b", "float64")),
+            methods={"same": (), "negated": ()},
+            independent_rows=independent,
+        )
+
+    def run(self, method, inputs):
+        rows = inputs["float64"]
+        self.sizes.append(len(rows))
+        if np.isnan(rows).any():
+            raise ValueError(f"NaN beside {rows[:, 0].max()}")
+        return {"y": rows[rows[:, 1] != -1, 0] * (1 if method == "same" else -1)}
+
+
+def answer_all(runtime, requests):
+    dialect = VertexDialect(runtime.signature)
+    batcher, answers = Batcher(runtime, dialect), {}
+    bodies = [{"instances": rows, "parameters": {"method": method}} for method, rows in requests]
+    waiting = [Job(None, n, *dialect.decode(json.dumps(b).encode())) for n, b in enumerate(bodies)]
+    while waiting:
+        batch, waiting = batcher.choose(waiting)
+        for job, result in zip(batch, batcher.run(batch), strict=True):
+            if result is None:
+                waiting.append(job)
+            else:
+                failed = isinstance(result, Failure)
+                answers[job.stream] = result if failed else json.loads(result)["predictions"]
+    return answers
+
+
+sizes = st.integers(1, 5) | st.sampled_from([600, MERGE_ROWS, SLICE_ROWS + 1])
+shapes = st.tuples(st.sampled_from(["same", "negated"]), sizes, st.none() | st.floats(0, 1))
+
+
+@settings(max_examples=60)
+@given(st.lists(shapes, min_size=1, max_size=12))
+def test_each_caller_gets_its_own_answer_or_its_own_error(shapes):
+    requests, expected = [], {}
+    for number, (method, size, bad_at) in enumerate(shapes):
+        rows = [[number * 100_000.0 + row, 0] for row in range(size)]
+        expected[number] = [row[0] * (1 if method == "same" else -1) for row in rows]
+        if bad_at is not None:
+            row = int(bad_at * (size - 1))
+            rows[row][1] = None
+            cause = f"the model refused it (ValueError: NaN beside {rows[row][0]})"
+            expected[number] = Failure(400, f"instances[{row}][1] (b): {cause}")
+        requests.append((method, rows))
+    runtime = Echo()
+    assert answer_all(runtime, requests) == expected
+    assert max(runtime.sizes) <= SLICE_ROWS
+
+
+def test_merging_is_capped_by_rows():
+    runtime = Echo()
+    answer_all(runtime, [("same", [[1, 1]] * 300)] * 7)
+    assert runtime.sizes == [900, 900, 300]
+
+
+def test_rows_that_may_depend_on_each_other_are_neither_merged_nor_sliced():
+    runtime = Echo(independent=False)
+    answer_all(runtime, [("same", [[1, 1]] * size) for size in (1, 2, SLICE_ROWS + 5)])
+    assert runtime.sizes == [1, 2, SLICE_ROWS + 5]
+
+
+def test_too_few_answers_are_never_dealt_out():
+    answers = answer_all(Echo(), [("same", [[1, -1], [2, 0]]), ("same", [[3, 0]])])
+    assert (answers[0].status, answers[1]) == (500, [3])
+
+
+def test_a_small_request_passes_a_sliced_one():
+    answers = answer_all(Echo(), [("same", [[1, 1]] * 3 * SLICE_ROWS), ("same", [[2, 2]])])
+    assert list(answers) == [1, 0]
+
+
+def test_the_size_of_predictions_is_limited(monkeypatch: pytest.MonkeyPatch):
+    monkeypatch.setattr(batching, "MAX_OUTPUT_BYTES", SLICE_ROWS * 8)
+    (failure,) = answer_all(Echo(), [("same", [[1, 1]] * 2 * SLICE_ROWS)]).values()
+    assert "send fewer instances" in failure.message
