@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import statistics
 import subprocess
@@ -88,6 +89,7 @@ def mosec(workload, workers, batch):
         env=os.environ | {name: str(value) for name, value in settings.items()},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
+        start_new_session=True,
     )
     server = Server(f"http://127.0.0.1:{port}/inference", {}, {})
 
@@ -101,7 +103,7 @@ def mosec(workload, workers, batch):
         server.time(workload, LOADS["many"], 1)  # Until every worker has loaded and warmed up.
         yield server
     finally:
-        process.terminate()
+        os.killpg(process.pid, signal.SIGKILL)  # Asked nicely, it takes many seconds.
         process.wait()
 
 
