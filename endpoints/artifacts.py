@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
+from urllib.parse import unquote
 
 from django.conf import settings
 
@@ -44,11 +45,15 @@ def fetch(uri: str, folder: Path) -> None:
 
     try:
         staged = staging.find(uri)
-        filesystem, root = fsspec.core.url_to_fs(str(staged) if staged else uri)
+        filesystem, root = fsspec.core.url_to_fs(str(staged or _unescaped(uri)))
         if not filesystem.exists(root):
             raise invalid(f"{uri} does not exist.")
         base = PurePosixPath(root).parent if filesystem.isfile(root) else PurePosixPath(root)
-        paths = [path for path in filesystem.find(root) if is_model_file(Path(path), Path(base))]
+        paths = [
+            path
+            for path in filesystem.find(root)
+            if path == root or is_model_file(Path(path), Path(base))
+        ]
         if not 0 < len(paths) <= MAX_FILES:
             raise invalid(f"{uri} holds {len(paths):,} files; an artifact has 1 to {MAX_FILES:,}.")
         room = MAX_BYTES
@@ -62,6 +67,10 @@ def fetch(uri: str, folder: Path) -> None:
         ) from None
     except OSError as error:
         raise invalid(f"{uri} could not be copied: {error}.") from None
+
+
+def _unescaped(uri: str) -> str:
+    return unquote(uri) if uri.startswith("file://") else uri
 
 
 def _copy(source: IO[bytes], target: Path, room: int) -> int:

@@ -3,12 +3,13 @@
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from django.conf import settings
 
-from endpoints.errors import invalid
+from endpoints.errors import ApiError, invalid
 from endpoints.names import UPLOADS_BUCKET
 
 MAX_OBJECT_BYTES = 50 << 30
@@ -17,7 +18,11 @@ ABANDONED_S = 24 * 3600
 
 def _path(name: str) -> Path:
     parts = name.split("/")
-    if len(name) > 1024 or "\0" in name or any(part in ("", ".", "..") for part in parts):
+    if (
+        len(name) > 1024
+        or "\0" in name
+        or any(part in ("", ".", "..") or len(part.encode()) > 255 for part in parts)
+    ):
         raise invalid(f"{name[:200]!r} is not a bucket and an object name.")
     return Path(settings.ARTIFACTS, "staging", *parts)
 
@@ -50,9 +55,15 @@ def put(bucket: str, name: str, content: IO[bytes]) -> int:
 
 
 def discard_upload(uri: str) -> None:
-    prefix = f"gs://{UPLOADS_BUCKET}/"
-    if uri.startswith(prefix) and (upload := uri.removeprefix(prefix).partition("/")[0]):
-        shutil.rmtree(_path(f"{UPLOADS_BUCKET}/{upload}"), ignore_errors=True)
+    """Remove what the URI names, if that is in the command's bucket, and folders left empty."""
+    if not uri.startswith(f"gs://{UPLOADS_BUCKET}/"):
+        return
+    with suppress(ApiError, OSError):
+        path, bucket = _path(uri.removeprefix("gs://").rstrip("/")), _path(UPLOADS_BUCKET)
+        if path != bucket:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        while bucket in (path := path.parent).parents:
+            path.rmdir()
 
 
 def discard_abandoned_uploads() -> None:

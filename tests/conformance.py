@@ -8,17 +8,11 @@ from pathlib import Path
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
+from tests.support.environments import environment_with
 from tests.support.installation import Installation
 from tests.support.models import dump
 
 NOT_YET_SERVED = ["explain", "v1beta1", "dedicated", "invoke", "direct", "batch"]
-
-
-def environment_with(folder, *packages):
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
-    return folder / "bin/python"
 
 
 def google_sdk(checks, roost, scratch):

@@ -4,19 +4,24 @@ A frame is a header, a short head and a body. The gateway numbers its streams, a
 ends each with exactly one REPLY or ERROR, cancelled or not. So the gateway's count of open
 streams is the replica's true backlog.
 
-    kind     code                  head   body
-    REQUEST  the timeout, seconds  verb   the client's bytes
-    REPLY    HTTP status                  the client's bytes
-    ERROR    HTTP status                  a sentence, UTF-8
+    kind     code                  head         body
+    REQUEST  the timeout, seconds  a CallHead   the client's bytes
+    CHUNK                          media type   part of a streamed reply
+    REPLY    HTTP status           media type   the reply, or the rest of it
+    ERROR    HTTP status                        a sentence, UTF-8
     CANCEL
+    TAKEN                                       (the client has taken one chunk)
+
+A replica is at most WINDOW chunks ahead of the client, so a slow reader slows the model.
 """
 
 import asyncio
 import socket
 import struct
-from typing import cast
+from typing import NamedTuple, cast
 
-REQUEST, REPLY, ERROR, CANCEL = range(4)
+REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN = range(6)
+WINDOW = 16
 
 HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
 _HEADER_BYTES, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
@@ -34,6 +39,22 @@ KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
 }
 """For the environment of a process at either end of a link."""
+
+
+class CallHead(NamedTuple):
+    """What a replica is told of a request, besides its body."""
+
+    verb: str
+    method: str = ""
+    content_type: str = ""
+    accept: str = ""
+
+    def to_bytes(self) -> bytes:
+        return "\n".join(self).rstrip("\n").encode("latin-1")
+
+    @classmethod
+    def from_bytes(cls, head: bytes) -> "CallHead":
+        return cls(*head.decode("latin-1").split("\n"))
 
 
 class Link(asyncio.Protocol):

@@ -6,13 +6,32 @@ When the worker's end closes, for any reason, the child dies.
 
 from msgspec import Struct, json
 
-from workers.signature import Signature
+from workers.signature import Declaration, Signature
+
+
+class Source(Struct, frozen=True):
+    """What to load from an artifact. Paths are relative to its folder."""
+
+    file: str
+    format: str
+    code: str = ""
+    """A folder of modules that the model imports, besides the artifact's and the file's own."""
+
+
+class ReadParquet(Struct, tag=True):
+    """Replace a Parquet file of examples with one that needs no library to read."""
+
+    file: str
 
 
 class Inspect(Struct, tag=True):
     """Load an artifact with its library. If it compiles, write a plan and the parity probes."""
 
     artifact: str
+    source: Source
+    stated: Declaration
+    declaration: Declaration
+    examples: str | None
     plan: str
     probes: str
 
@@ -22,17 +41,20 @@ class Verify(Struct, tag=True):
 
     plan: str
     probes: str
+    signature: Signature
 
 
 class Serve(Struct, tag=True):
     """Be a replica."""
 
     artifact: str
+    source: Source
     plan: str | None
     signature: Signature
-    libraries: dict[str, str]
     address: str
     threads: int
+    scratch: str
+    """An empty folder of its own."""
 
 
 class Started(Struct, tag=True):
@@ -42,7 +64,7 @@ class Started(Struct, tag=True):
 class Inspected(Struct, tag=True):
     runtime: str
     signature: Signature
-    libraries: dict[str, str]
+    example_counts: dict[str, int]
     no_plan_reason: str
 
 
@@ -51,7 +73,7 @@ class Verified(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
-    """The replica has answered a real prediction and is listening."""
+    """From a replica: it has answered a real prediction, and is listening."""
 
 
 class Failed(Struct, tag=True):
@@ -68,7 +90,7 @@ class Exited(Struct, tag=True):
     returncode: int
 
 
-Order = Inspect | Verify | Serve
+Order = ReadParquet | Inspect | Verify | Serve
 Outcome = Inspected | Verified | Ready | Failed
 Report = Started | Outcome | Exited
 

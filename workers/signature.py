@@ -1,8 +1,19 @@
-"""What a version takes and gives."""
+"""What a version takes and gives, and what its owner may say about that."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+Scalar = str | int | float | bool
+
+Dtype = Literal[
+    "float16", "float32", "float64",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "bool", "string", "datetime", "datetime_utc", "any",
+]  # fmt: skip
+"""`any` is a JSON value, passed on as it came."""
+
+Positive = Annotated[int, Meta(ge=1)]
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -10,26 +21,54 @@ class Field(Struct, frozen=True, omit_defaults=True):
 
     name: str
     dtype: str
-    """A NumPy name such as "float32", or "string", or "object" for a JSON value."""
     shape: tuple[int | None, ...] = ()
     """The shape of one instance's value. None is a size that the caller chooses."""
+    categories: tuple[Scalar, ...] | None = None
+    """The values that the model has seen."""
+    categorical: bool = False
+    """Whether the model takes it as pandas' `category`, whose codes follow `categories`."""
+    unused: bool = False
+    """The model drops it, so an object may leave it out."""
 
 
 class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     interface: str
     """The class whose answers are given, such as "xgboost.XGBClassifier"."""
-    layout: Literal["columns", "tensors"]
+    layout: Literal["columns", "tensors", "body"]
+    """`body` is for a predictor, which reads the request itself."""
     inputs: tuple[Field, ...]
     named: bool = True
     """False where the model knows its inputs by position, and the names are Roost's."""
     methods: dict[str, tuple[Field, ...]]
     """The outputs of each method. The first method is the default."""
-    classes: tuple[str | int | float | bool, ...] | None = None
+    classes: tuple[Scalar, ...] | None = None
+    rounds: tuple[int, int] | None = None
+    """The boosting rounds that answer: from the first up to, but without, the second."""
+    missing: float | None = None
+    """A number that also means missing."""
     independent_rows: bool = False
     """Whether a row's answer is known not to depend on the rows beside it."""
     batch_size: int | None = None
     """The only number of rows that the model takes, if it is that strict."""
+    max_rows: int | None = None
+    """The most rows that the model may be given at once."""
 
     @property
     def default_method(self) -> str:
         return next(iter(self.methods))
+
+
+class DeclaredField(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    dtype: Dtype | None = None
+    categories: tuple[Scalar, ...] | None = None
+
+
+class Declaration(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    """What the model's owner says. It overrules what is read from the model or its examples."""
+
+    inputs: tuple[DeclaredField, ...] = ()
+    method: str | None = None
+    rounds: tuple[Annotated[int, Meta(ge=0)], Positive] | None = None
+    missing: float | None = None
+    predictor: Annotated[str, Meta(pattern=r"^\w+(\.\w+)+$")] | None = None

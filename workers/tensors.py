@@ -10,15 +10,18 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Tensors: TypeAlias = dict[str, Array]
 """Arrays that all have one entry for each row along their first axis.
 
-A signature of tensors has an array for each input. A signature of columns has a matrix for each
-dtype, so that a row of 2,000 numbers is one array and not 2,000.
+A signature of tensors has an array for each input. A signature of columns has two matrices, so
+that a row of 2,000 numbers is one array and not 2,000.
 """
 
 Rows: TypeAlias = list[Any]
 """Instances that fit the signature but are not yet arrays. They are stacked a batch at a time."""
 
 NUMBERS = "float64"
-"""The name of the matrix of numeric columns."""
+"""The name of the matrix of the columns that are floats."""
+
+OBJECTS = "objects"
+"""The name of the matrix of all other columns, if there are any. None in it is a missing value."""
 
 
 class RowCountError(Exception):
@@ -53,4 +56,4 @@ def of_objects(values: Sequence[Any]) -> Array:
 
 def dtype_name(array: Array) -> str:
     text = array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.flat)
-    return "string" if text else array.dtype.name
+    return "string" if text else "any" if array.dtype == object else array.dtype.name

@@ -57,7 +57,9 @@ class Listing:
             name, _, direction = term.partition(" ")
             path, direction = self.orders.get(snake_case(name)), direction.strip().lower()
             if path is None or direction not in ("", "asc", "desc"):
-                raise invalid(f"orderBy: {term[:80]!r} is not one of: {', '.join(self.orders)}.")
+                raise invalid(
+                    f"orderBy: {term[:80]!r} is not one of this list's orders, {[*self.orders]}."
+                )
             yield f"-{path}" if direction == "desc" else path
 
     def _conditions(self, text: str) -> Iterator[Q]:
@@ -111,5 +113,5 @@ def _after(rows: QuerySet[Any], order: list[str], token: str) -> QuerySet[Any]:
             later |= ties & Q(**{f"{name}__{'gt' if path == name else 'lt'}": value})
             ties &= Q(**{name: value})
         return rows.filter(later)
-    except (TypeError, ValueError, ValidationError):
+    except (OverflowError, TypeError, ValueError, ValidationError):
         raise invalid("pageToken does not come from this list.") from None

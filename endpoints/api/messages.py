@@ -9,6 +9,8 @@ from rest_framework import serializers
 
 from endpoints.errors import invalid
 
+_WHOLE_FIELDS = {"client_connection_config.inference_timeout": "client_connection_config"}
+
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
@@ -32,7 +34,9 @@ class Message(serializers.Serializer[Any]):
             data = {snake_case(key): value for key, value in data.items() if value is not None}
             known = {*self.fields, *self.ignored.split()}
             if refused := [key for key, value in data.items() if value and key not in known]:
-                raise serializers.ValidationError({refused[0][:80]: "Roost does not support it."})
+                raise serializers.ValidationError(
+                    {ascii(refused[0][:80])[1:-1]: "Roost does not support it."}
+                )
         return super().to_internal_value(data)
 
     @classmethod
@@ -49,12 +53,18 @@ class Message(serializers.Serializer[Any]):
         """The masked fields and the etag. `blanks` has what each field is if it is left out."""
         if not isinstance(data, Mapping):
             raise invalid("The body must be a JSON object.")
-        fields = {path.partition(".")[0] for path in read_mask(mask)}
-        if fixed := sorted(fields - blanks.keys()):
+        paths = {_WHOLE_FIELDS.get(path, path) for path in read_mask(mask)}
+        if fixed := sorted(paths - blanks.keys()):
             changeable = ", ".join(map(camel_case, blanks))
             raise invalid(f"updateMask: {camel_case(fixed[0])} is not one of {changeable}.")
         given = {snake_case(key): value for key, value in data.items() if value is not None}
-        masked = {field: given.get(field, blanks[field]) for field in fields}
+        # A misspelt field would otherwise read as one that is left out, and so be emptied.
+        known = {*cls().fields, *cls.ignored.split()}
+        if paths - given.keys() and (
+            unknown := [k for k, v in given.items() if v and k not in known]
+        ):
+            raise invalid(f"{camel_case(unknown[0][:80])!a} is not a field of this resource.")
+        masked = {field: given.get(field, blanks[field]) for field in paths}
         return cls.read(masked, partial=True), str(given.get("etag", ""))
 
 

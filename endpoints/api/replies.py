@@ -39,7 +39,8 @@ def show_version(version: Version, numbered: bool = False) -> Json:
         "supportedDeploymentResourcesTypes": ["DEDICATED_RESOURCES"],
         "artifactDigest": f"sha256:{version.artifact_id}",
         "runtime": version.runtime,
-        "libraries": version.libraries,
+        "environment": version.environment,
+        "examples": version.example_counts,
         "signature": version.signature,
         "compiled": version.plan_id is not None,
         "noPlanReason": version.no_plan_reason,
@@ -62,6 +63,7 @@ def _show_deployed_model(deployed: DeployedModel) -> Json:
             "availableReplicaCount": sum(bool(replica.address) for replica in replicas),
             "message": next(failures, ""),
         },
+        "memoryLimitMb": deployed.memory_limit_mb,
         "replicas": [
             {
                 "id": str(replica.pk),

@@ -8,9 +8,9 @@ from rest_framework import serializers
 from endpoints import artifacts, names
 from endpoints.api.messages import Message, Seconds, pattern
 from endpoints.policies.access import Role
+from endpoints.policies.placement import MAX_REPLICAS
 
 MAX_LABELS = 64
-MAX_REPLICAS = 256
 MAX_TIMEOUT_S = 3600
 
 _OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
@@ -32,6 +32,14 @@ def _aliases(prefix: str = "", **options: Any) -> serializers.ListField:
     rule = "An alias is a small letter, then up to 127 letters, digits, '_', '.' or '-'."
     return serializers.ListField(
         child=pattern(prefix + names.ALIAS, rule), max_length=64, **options
+    )
+
+
+def _uri(**options: Any) -> serializers.RegexField:
+    schemes = ", ".join(f"{scheme}://" for scheme in artifacts.SCHEMES)
+    rule = f"It must start with one of {schemes}, and hold no '::'."  # fsspec chains URLs by that.
+    return pattern(
+        rf"({'|'.join(artifacts.SCHEMES)})://(?!.*::).+", rule, max_length=2048, **options
     )
 
 
@@ -78,17 +86,16 @@ class Model(Message):
     ignored = f"""
         {_OUTPUT_ONLY} version_id version_create_time version_update_time deployed_models
         supported_deployment_resources_types predict_schemata metadata_schema_uri
+        artifact_digest runtime environment examples compiled no_plan_reason
     """
     display_name = serializers.CharField(max_length=128)
     description = _description()
     version_description = _description()
     version_aliases = _aliases(required=False)
     labels = Labels(required=False)
-    artifact_uri = pattern(
-        rf"({'|'.join(artifacts.SCHEMES)})://(?!.*::).+",
-        f"It must start with {', '.join(f'{scheme}://' for scheme in artifacts.SCHEMES)}.",
-        max_length=2048,
-    )
+    artifact_uri = _uri()
+    examples_uri = _uri(required=False)
+    signature = serializers.DictField(required=False)
     container_spec = ContainerSpec(required=False)
 
 
@@ -147,6 +154,7 @@ class DeployedModel(Message):
     model = serializers.CharField()
     display_name = serializers.CharField(max_length=128, required=False, allow_blank=True)
     dedicated_resources = DedicatedResources(source="*", required=False)
+    memory_limit_mb = serializers.IntegerField(min_value=1, max_value=2**30, required=False)
     automatic_resources = ReplicaCounts(source="*", required=False)
 
 

@@ -34,6 +34,7 @@ urlpatterns = [
     _route(_OPERATIONS, operations.Operations),
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+)", operations.Operation),
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):wait", operations.WaitOperation),
+    _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):cancel", operations.CancelOperation),
     _route(r"v1/keys", keys.Keys),
     _route(rf"v1/keys/(?P<name>{ID})", keys.Key),
     _route(rf"upload/storage/v1/b/(?P<bucket>{ID})/o", storage.UploadObject),

@@ -183,7 +183,9 @@ class Migration(migrations.Migration):
                 ("artifact_uri", models.TextField()),
                 ("container_spec", models.JSONField(default=dict)),
                 ("runtime", models.CharField(max_length=32)),
-                ("libraries", models.JSONField(default=dict)),
+                ("source", models.JSONField(default=dict)),
+                ("environment", models.JSONField(default=dict)),
+                ("example_counts", models.JSONField(default=dict)),
                 ("signature", models.JSONField()),
                 ("no_plan_reason", models.TextField(blank=True)),
                 (
@@ -241,6 +243,7 @@ class Migration(migrations.Migration):
                 ("machine_type", models.CharField(blank=True, max_length=63)),
                 ("min_replicas", models.PositiveIntegerField(default=1)),
                 ("max_replicas", models.PositiveIntegerField(default=1)),
+                ("memory_limit_mb", models.PositiveIntegerField(null=True)),
                 (
                     "endpoint",
                     models.ForeignKey(

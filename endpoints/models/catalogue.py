@@ -29,7 +29,7 @@ class Model(Resource):
 
 
 class Version(Timestamped):
-    """It exists only once its import has succeeded, so every version can be deployed."""
+    """It exists only once its import has succeeded."""
 
     model = models.ForeignKey(Model, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
@@ -40,7 +40,9 @@ class Version(Timestamped):
 
     artifact = models.ForeignKey(Artifact, models.PROTECT, related_name="versions")
     runtime = models.CharField(max_length=32)
-    libraries = models.JSONField(default=dict)
+    source = models.JSONField(default=dict)
+    environment = models.JSONField(default=dict)
+    example_counts = models.JSONField(default=dict)
     signature = models.JSONField()
     plan = models.ForeignKey(Artifact, models.PROTECT, related_name="plan_of", null=True)
     no_plan_reason = models.TextField(blank=True)

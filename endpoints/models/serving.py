@@ -47,6 +47,7 @@ class DeployedModel(Timestamped):
     machine_type = models.CharField(max_length=63, blank=True)
     min_replicas = models.PositiveIntegerField(default=1)
     max_replicas = models.PositiveIntegerField(default=1)
+    memory_limit_mb = models.PositiveIntegerField(null=True)
 
     class Meta:
         constraints = [

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+MAX_REPLICAS = 256
+
 
 class Placed(NamedTuple):
     replica: int

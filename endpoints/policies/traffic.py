@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from endpoints.errors import failed_precondition, invalid
+from endpoints.errors import ApiError, Code, failed_precondition, invalid
 
 NEW_MODEL = "0"
 """In a deploy's split, the model that is being deployed."""
@@ -21,6 +21,16 @@ def after_deploy(current: Split, asked: Split, new_id: str, deployed: Collection
     split = {new_id if key == NEW_MODEL else key: percent for key, percent in asked.items()}
     check_split(split, [*deployed, new_id])
     return split or current
+
+
+def check_still_current(asked: Split, before: Split, now: Split) -> None:
+    """A deploy's split is worked out from the one before. It must not undo a change made since."""
+
+    def shares(split: Split) -> Split:
+        return {key: percent for key, percent in split.items() if percent and key != NEW_MODEL}
+
+    if shares(asked) and shares(before) != shares(now):
+        raise ApiError(Code.ABORTED, "The traffic split changed during the deploy: deploy again.")
 
 
 def after_undeploy(current: Split, asked: Split, leaving: str, deployed: Collection[str]) -> Split:

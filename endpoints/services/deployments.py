@@ -45,14 +45,23 @@ def deploy(
         _split_with(deployed, split)
         _check_replicas(deployed)
         deployed.save()
-        return _begin(Kind.DEPLOY_MODEL, deployed, api_version, {"split": split})
+        return _begin(
+            Kind.DEPLOY_MODEL,
+            deployed,
+            api_version,
+            {"split": split, "before": endpoint.traffic_split},
+        )
 
 
 def mutate(
     parent: Parent, endpoint_id: str, api_version: str, deployed_id: str, values: Mapping[str, int]
 ) -> Operation:
     with revisions.change():
-        deployed = _find_idle(endpoints.find(parent, endpoint_id), deployed_id)
+        deployed = _find(endpoints.find(parent, endpoint_id), deployed_id)
+        if running := deployed.operations.filter(done=False).first():
+            raise failed_precondition(
+                f"{running.name} is changing it: wait for that, or cancel it."
+            )
         before = {"min_replicas": deployed.min_replicas, "max_replicas": deployed.max_replicas}
         edits.assign(deployed, values)
         _check_replicas(deployed)
@@ -64,7 +73,9 @@ def undeploy(
 ) -> Operation:
     with revisions.routing_change():
         endpoint = endpoints.find(parent, endpoint_id)
-        deployed = _find_idle(endpoint, deployed_id)
+        deployed = _find(endpoint, deployed_id)
+        for overtaken in deployed.operations.filter(done=False):
+            operations.fail(overtaken, ApiError(Code.ABORTED, "The model was undeployed."))
         ids = endpoint.serving_ids()
         split = traffic.after_undeploy(endpoint.traffic_split, split, deployed_id, ids)
         edits.assign(endpoint, {"traffic_split": split})
@@ -79,12 +90,10 @@ def _begin(
     return endpoints.begin(kind, endpoint, api_version, deployed_model=deployed, request=request)
 
 
-def _find_idle(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
+def _find(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
     serving = endpoint.deployed_models.filter(state=State.SERVING)
     if not (deployed := serving.filter(deployed_model_id=deployed_id).first()):
         raise not_found(f"Deployed model {deployed_id} of {endpoint.name}")
-    if running := deployed.operations.filter(done=False).first():
-        raise failed_precondition(f"{running.name} is changing it: wait for that to end.")
     return deployed
 
 
@@ -100,19 +109,25 @@ def _split_with(deployed: DeployedModel, asked: traffic.Split) -> traffic.Split:
     )
 
 
+def cancel(operation: Operation) -> None:
+    """Undo a deploy or a mutation that is still waiting for its replicas. Else do nothing."""
+    if operation.kind != Kind.UNDEPLOY_MODEL:
+        _roll_back(operation, ApiError(Code.CANCELLED, "It was cancelled."))
+
+
 def advance(operation: Operation) -> None:
     """Take one of this module's operations as far as its replicas and the gateways allow."""
     deployed = operation.deployed_model
     assert deployed is not None
-    if deployed.state == State.UNDEPLOYING:
+    if operation.kind == Kind.UNDEPLOY_MODEL:
         if not deployed.replicas.exists():
             _remove(operation, deployed)
     elif operation.awaited_revision is None:
         try:
             if _replicas_are_up(operation, deployed):
-                _route(operation, deployed)
+                _route(operation)
         except ApiError as error:
-            _roll_back(operation, deployed, error)
+            _roll_back(operation, error)
     elif revisions.is_served(operation.awaited_revision):
         operations.succeed(operation, deployedModel=describe_deployed_model(deployed))
 
@@ -125,22 +140,34 @@ def _replicas_are_up(operation: Operation, deployed: DeployedModel) -> bool:
     return replicas_are_up(deployed.wanted_replicas, health, timezone.now() - operation.create_time)
 
 
-def _route(operation: Operation, deployed: DeployedModel) -> None:
+def _still_starting(operation: Operation) -> DeployedModel | None:
+    """Read afresh, inside a change, since a call may have cancelled or overtaken the operation."""
+    current = operations.pending(operation).filter(awaited_revision=None).first()
+    return current.deployed_model if current else None
+
+
+def _route(operation: Operation) -> None:
     with revisions.change() as revision:
+        if not (deployed := _still_starting(operation)):
+            return
         if operation.kind == Kind.DEPLOY_MODEL:
-            deployed.endpoint.refresh_from_db()
-            try:
-                split = _split_with(deployed, operation.request["split"])
-            except ApiError as error:
-                message = f"The endpoint changed during the deploy: {error.message}"
-                raise ApiError(Code.ABORTED, message) from None
-            edits.assign(deployed.endpoint, {"traffic_split": split})
+            asked, endpoint = operation.request["split"], deployed.endpoint
+            traffic.check_still_current(asked, operation.request["before"], endpoint.traffic_split)
+            ids = endpoint.serving_ids()
+            kept = {
+                key: share
+                for key, share in asked.items()
+                if share or key in (*ids, traffic.NEW_MODEL)
+            }
+            edits.assign(endpoint, {"traffic_split": _split_with(deployed, kept)})
             edits.assign(deployed, {"state": State.SERVING})
         edits.assign(operation, {"awaited_revision": revision})
 
 
-def _roll_back(operation: Operation, deployed: DeployedModel, error: ApiError) -> None:
+def _roll_back(operation: Operation, error: ApiError) -> None:
     with revisions.change():
+        if not (deployed := _still_starting(operation)):
+            return
         operations.fail(operation, error)
         if operation.kind == Kind.DEPLOY_MODEL:
             deployed.delete()  # It never had traffic, so there is nothing to drain.

@@ -51,6 +51,10 @@ def update(parent: Parent, endpoint_id: str, etag: str, values: Mapping[str, Any
 def delete(parent: Parent, endpoint_id: str, api_version: str) -> Operation:
     with revisions.routing_change():
         endpoint = find(parent, endpoint_id)
+        if running := Operation.objects.filter(
+            deployed_model__endpoint=endpoint, done=False
+        ).first():
+            raise failed_precondition(f"{running.name} is running: wait for it, or cancel it.")
         if endpoint.deployed_models.exists():
             raise failed_precondition(f"{endpoint.name} has deployed models: undeploy them first.")
         endpoint.delete()

@@ -18,7 +18,7 @@ from endpoints import artifacts, staging
 from endpoints.errors import ApiError, Code
 from endpoints.models import Artifact, Model, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, Parent, VersionName
-from endpoints.services import operations, revisions, versions
+from endpoints.services import fleet, operations, revisions, versions
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +44,11 @@ def upload(
     of_model: dict[str, Any],
     of_version: dict[str, Any],
     aliases: list[str],
+    files: dict[str, Any],
 ) -> Operation:
+    """`files` is for the worker: where the artifact and examples are, and what is declared."""
     request = {"new_model": new_model, "model": of_model, "version": of_version, "aliases": aliases}
+    request["files"] = files
     with revisions.change():
         _existing_model(parent, model_id, new_model)
         operation = operations.begin(
@@ -91,7 +94,7 @@ def claim(operation_pk: int, worker_pk: int) -> Operation | None:
     return operation
 
 
-def _still_claimed(operation: Operation) -> bool:
+def is_still_claimed(operation: Operation) -> bool:
     claim = {"worker": operation.worker_id, "attempts": operation.attempts}
     return _pending().filter(pk=operation.pk, **claim).exists()
 
@@ -102,7 +105,7 @@ def finish(operation: Operation, imported: Imported) -> None:
     request = operation.request
     model_id = operation.subject.removeprefix("models/")
     with revisions.change():
-        if not _still_claimed(operation):
+        if not is_still_claimed(operation):
             return
         model = _existing_model(operation.parent, model_id, request["new_model"]) or Model(
             **operation.parent._asdict(), model_id=model_id, **request["model"]
@@ -120,21 +123,33 @@ def finish(operation: Operation, imported: Imported) -> None:
             version, request["aliases"] + [DEFAULT_ALIAS] * request["new_model"]
         )
         operations.succeed(operation, model=model.name, modelVersionId=str(version.number))
-    staging.discard_upload(request["version"]["artifact_uri"])
+    discard_uploads(operation)
 
 
 def fail(operation: Operation, error: ApiError) -> None:
     with revisions.change():
-        if not _still_claimed(operation):
+        if not is_still_claimed(operation):
             return
         operations.fail(operation, error)
-    staging.discard_upload(operation.request["version"]["artifact_uri"])
+    discard_uploads(operation)
+
+
+def cancel(operation: Operation) -> None:
+    """A worker that has it sees that its claim is gone, and stops."""
+    with revisions.change():
+        operations.fail(operation, ApiError(Code.CANCELLED, "It was cancelled."))
+
+
+def discard_uploads(operation: Operation) -> None:
+    for key in ("artifact_uri", "examples_uri"):
+        staging.discard_upload(operation.request["files"][key] or "")
 
 
 def resend_lost() -> None:
     """Offer again the imports whose message, or whose worker, went missing."""
     _pending().filter(worker__seen_time__lt=revisions.alive_since()).update(worker=None)
-    # The oldest few are enough to keep workers busy, and a long queue does not fill with copies.
+    if not fleet.live_workers().exclude(operations__done=False).exists():
+        return  # They are busy, so a message that waits is not lost, and copies would pile up.
     waiting = _pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
     for operation_pk in waiting.order_by("pk").values_list("pk", flat=True)[:10]:
         Operation.objects.filter(pk=operation_pk).update(update_time=timezone.now())

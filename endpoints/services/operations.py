@@ -4,6 +4,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from endpoints.errors import ApiError, Code
@@ -27,23 +28,27 @@ def begin(
 
 
 def succeed(operation: Operation, **response: Any) -> None:
-    operation.done = True
-    operation.response = response
-    operation.save()
+    _end(operation, response=response)
 
 
 def fail(operation: Operation, error: ApiError) -> None:
+    _end(operation, error_code=error.code.number, error_message=error.message.replace("\0", ""))
+
+
+def _end(operation: Operation, **outcome: Any) -> None:
+    """The first ending stands."""
+    pending(operation).update(done=True, update_time=timezone.now(), **outcome)
     operation.done = True
-    operation.error_code = error.code.number
-    operation.error_message = error.message.replace("\0", "")
-    operation.save()
+
+
+def pending(operation: Operation) -> QuerySet[Operation]:
+    return Operation.objects.filter(pk=operation.pk, done=False)
 
 
 def wait(operation: Operation, timeout_s: float) -> None:
     """Bring an operation up to date when it ends, or when the time is up."""
     deadline = time.monotonic() + timeout_s
-    pending = Operation.objects.filter(pk=operation.pk, done=False)
-    while pending.exists() and time.monotonic() < deadline:
+    while pending(operation).exists() and time.monotonic() < deadline:
         time.sleep(revisions.WAIT_POLL_S * 3)
     operation.refresh_from_db()
 

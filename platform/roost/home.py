@@ -8,6 +8,9 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+MAX_SOCKET_BASE = 50
+"""Of the hundred or so bytes that the path of a socket may have, Roost adds up to fifty."""
+
 
 @dataclass(frozen=True)
 class Home:
@@ -29,6 +32,11 @@ class Home:
         return self.root / "url"
 
     @property
+    def https_address(self) -> Path:
+        """What the certificate was last issued for."""
+        return self.tls / "address"
+
+    @property
     def broker(self) -> Path:
         return self.root / "broker"
 
@@ -40,7 +48,8 @@ class Home:
     def sockets(self) -> Path:
         """Outside the home, whose path may be too long for a Unix socket."""
         tag = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
-        return Path(tempfile.gettempdir(), f"roost-{os.getuid()}-{tag}")
+        base = tempfile.gettempdir()
+        return Path(base if len(base) <= MAX_SOCKET_BASE else "/tmp", f"roost-{os.getuid()}-{tag}")
 
     def prepare(self) -> None:
         for folder in (self.root, self.broker, self.tls, self.sockets):

@@ -24,3 +24,4 @@ def migrate(new_admin_key: bool) -> None:
             raise invalid("ROOST_TOKEN must be ASCII with no spaces, to fit in a header.")
         keys.set_first_key(secret)
     tls.issue(settings.HOME.tls, urlsplit(f"//{settings.HTTPS_ADDRESS}").hostname or "localhost")
+    write_private(settings.HOME.https_address, settings.HTTPS_ADDRESS.encode())

@@ -1,19 +1,32 @@
 """Django's settings, and Roost's. Those that users set are `ROOST_*` variables."""
 
 import os
+import re
 from pathlib import Path
 
 import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
 
 from roost.home import Home
+
+
+def _setting(name: str, default: str, form: str) -> str:
+    if not re.fullmatch(form, value := os.environ.get(name) or default):
+        raise ImproperlyConfigured(f"{name} is {value!r}, and should look like {default}.")
+    return value
+
 
 HOME = Home.from_environment()
 SOCKETS = HOME.sockets
 CONTROL_SOCKET = SOCKETS / "control"
 ARTIFACTS = Path(os.environ.get("ROOST_ARTIFACTS") or HOME.root / "artifacts").resolve()
+ENVIRONMENTS = HOME.root / "environments"
+SCRATCH = HOME.root / "scratch"
+FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
 REDIS_URL = os.environ.get("ROOST_REDIS_URL")
-HTTPS_ADDRESS = os.environ.get("ROOST_HTTPS_ADDRESS") or "127.0.0.1:8443"
-MAX_BODY_BYTES = max(1, int(os.environ.get("ROOST_MAX_BODY_MB") or 32)) << 20
+_LAST_ADDRESS = HOME.https_address.read_text() if HOME.https_address.exists() else "127.0.0.1:8443"
+HTTPS_ADDRESS = _setting("ROOST_HTTPS_ADDRESS", _LAST_ADDRESS, r"([\w.-]+|\[[\w:]+\])(:\d+)?")
+MAX_BODY_BYTES = int(_setting("ROOST_MAX_BODY_MB", "32", r"[1-9]\d{0,2}|[12]\d{3}")) << 20
 
 _SQLITE: dj_database_url.DBConfig = {
     "ENGINE": "django.db.backends.sqlite3",

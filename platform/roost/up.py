@@ -107,8 +107,8 @@ def _sole_use(home: Home) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ClickException(f"Roost is already running from {home.root}.") from None
-        for stale in home.sockets.iterdir():
-            stale.unlink()
+        shutil.rmtree(home.sockets)  # What an earlier run left.
+        home.prepare()
         try:
             yield
         finally:

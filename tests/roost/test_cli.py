@@ -31,6 +31,10 @@ def test_a_models_life(roost, classifier, classifier_file):
 
     assert "undeploy it first" in roost.run("models", "delete", name).stderr
     assert [m["versionId"] for m in roost.run_json("models", "list", name)] == ["1", "2"]
+    assert roost.run_json("models", "alias", f"{name}@2", "default")["versionAliases"] == [
+        "default"
+    ]
+    roost.run_json("models", "delete", f"{name}@1")
     roost.run_json("undeploy", name, "--all")
     roost.run_json("endpoints", "delete", name)
     roost.run_json("models", "delete", name)

@@ -1,16 +1,30 @@
 """Models to deploy."""
 
+import json
 import pickle
 import shutil
 import sys
+import tempfile
 from importlib import util
 from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
+from msgspec import convert
 
 from workers import runtimes
-from workers.replica.inspection import complete_signature
+from workers.compiler import parity
+from workers.compiler.models import compile_model
+from workers.compiler.plan import Plan
+from workers.dialects.raw import dialect_for
+from workers.errors import BadRequest
+from workers.link import CallHead
+from workers.node.survey import survey
+from workers.replica.batching import Batcher, Failure, Job
+from workers.replica.inspection import settle_signature
+from workers.runtimes.plan import PlanRuntime
+from workers.signature import Declaration
 
 
 def save_toy(folder, **options):
@@ -28,11 +42,73 @@ def dump(model, path, **options):
     return path
 
 
-def load(folder):
+def load(folder, examples=None, **declared):
     """A runtime in this process, as an import would leave it."""
-    runtime = runtimes.load(folder, threads=1)
-    runtime.signature = complete_signature(runtime)
+    declaration = convert(declared, Declaration)
+    found = survey(folder, declaration)
+    runtime = runtimes.load(folder, found.source, 1, declaration.predictor)
+    runtime.examples, _ = settle_signature(runtime, found.stated, declaration, examples)
     return runtime
+
+
+def load_model(model, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return load(dump(model, Path(folder, "model")).parent, **options)
+
+
+def gate(runtime, plan):
+    compiled = PlanRuntime(plan, runtime.signature)
+    return parity.find_difference(compiled, parity.record(runtime, plan, None))
+
+
+def compiled(runtime):
+    """Its plan, once through the gate and a trip to disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        compile_model(runtime.model, runtime.signature).save(Path(folder))
+        plan = Plan.load(Path(folder))
+    assert gate(runtime, plan) is None
+    return PlanRuntime(plan, runtime.signature)
+
+
+def call(runtime, body, *head):
+    """A reply's body, or a failure, by the replica's own path."""
+    dialect = dialect_for(runtime.signature, CallHead(*head))
+    try:
+        return Batcher(runtime).run([Job(None, 0, dialect, *dialect.decode(body))])[0]
+    except BadRequest as error:
+        return Failure(400, str(error))
+
+
+def ask(runtime, instances, method=""):
+    """The predictions, or the message of the refusal."""
+    reply = call(runtime, json.dumps({"instances": instances}).encode(), "predict", method)
+    return reply.message if isinstance(reply, Failure) else json.loads(reply)["predictions"]
+
+
+def records(frame):
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def people(seed=0, rows=300, missing=0.0):
+    """A frame of mixed columns, and a score that depends on each."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": random.normal(40, 12, rows).round(1),
+            "city": random.choice(
+                ["Oslo", "Zürich", "北京", "007", "NA"], rows, p=[0.4, 0.3, 0.2, 0.07, 0.03]
+            ),
+            "income": random.lognormal(10, 1, rows).round(2),
+            "floor": random.choice([3, 10, 25], rows),
+            "member": random.random(rows) < 0.4,
+            "plan": random.choice(["basic", "plus", "pro"], rows),
+        }
+    ).astype({"city": object, "plan": object})
+    score = frame.age / 12 + frame.city.map(len) + np.log(frame.income) + frame.member
+    score += (frame.floor == 10) * 2 - (frame.plan == "plus") * 1.5
+    for name in ("age", "city") if missing else ():
+        frame[name] = frame[name].mask(random.random(rows) < missing)
+    return frame, score.to_numpy() - score.mean()
 
 
 def table(seed=0, rows=200, width=5, missing=0.0):

@@ -8,10 +8,13 @@ Indexes are unsigned to spare Numba's check for negative ones.
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, njit, types, uint64
+from numba import from_dtype, int64, njit, types, uint64
 
 from workers.compiler.trees import TREE_DTYPE, node_dtype
 from workers.tensors import Array
+
+Forks = tuple[Array, Array, Array]
+"""The nodes, and the two arrays that say where categories turn."""
 
 GROUP = 16
 """Rows that go down a tree together."""
@@ -36,8 +39,9 @@ def _signature(value: str, total: str) -> Any:
         _constant(value, 2),
         _constant("u4"),
         _constant(value),
+        _constant("u4"),
         _constant(TREE_DTYPE),
-        _constant(node_dtype(value)),
+        types.Tuple([_constant(node_dtype(value)), _constant("u4"), _constant("u1")]),
         _constant("u4"),
         _constant(total, 2),
         types.Array(from_dtype(np.dtype(total)), 2, "C"),
@@ -45,20 +49,33 @@ def _signature(value: str, total: str) -> Any:
 
 
 @njit(inline="always")
-def _down(nodes: Array, at: Any, group: Array, member: Any) -> Any:
+def _down(forks: Forks, at: Any, group: Array, member: Any) -> Any:
+    nodes, turns_of_node, turns = forks
     node = nodes[at]
     value = group[uint64(node.source) * uint64(GROUP) + uint64(member)]
-    return uint64(node.left) + uint64(value > node.threshold)
+    right = uint64(value > node.threshold)
+    if len(turns_of_node):
+        start = uint64(turns_of_node[at])
+        bit = start + uint64(int64(value if start else 0))
+        right |= uint64(turns[bit >> uint64(3)]) >> (bit & uint64(7)) & uint64(1)
+    return uint64(node.left) + right
 
 
 @njit(inline="always")
-def _walk_group(nodes: Array, tree: Any, group: Array, at: Array) -> None:
+def _read(value: Any, fill: Any, codes: Any, largest: Any) -> Any:
+    if not codes:  # Infinity is kept for a missing value that must go right.
+        return fill if np.isnan(value) else min(value, largest)
+    return codes + 1 if np.isnan(value) else np.trunc(value) if -1 < value < codes else codes
+
+
+@njit(inline="always")
+def _walk_group(forks: Forks, tree: Any, group: Array, at: Array) -> None:
     for member in range(uint64(GROUP)):
-        at[member] = _down(nodes, tree.root, group, member)
+        at[member] = _down(forks, tree.root, group, member)
     for level in range(1, tree.depth):
         for member in range(uint64(GROUP)):
-            at[member] = _down(nodes, at[member], group, member)
-        if level >= SURE_LEVELS and _all_at_leaves(nodes, at):
+            at[member] = _down(forks, at[member], group, member)
+        if level >= SURE_LEVELS and _all_at_leaves(forks[0], at):
             break
 
 
@@ -71,14 +88,14 @@ def _all_at_leaves(nodes: Array, at: Array) -> Any:
 
 
 @njit(inline="always")
-def _walk_trees(nodes: Array, trees: Array, group: Array, member: Any, at: Array) -> None:
+def _walk_trees(forks: Forks, trees: Array, group: Array, member: Any, at: Array) -> None:
     for walk in range(uint64(len(trees))):
         at[walk] = trees[walk].root
     moved = uint64(1)
     while moved:
         moved = uint64(0)
         for walk in range(uint64(len(trees))):
-            below = _down(nodes, at[walk], group, member)
+            below = _down(forks, at[walk], group, member)
             moved |= below ^ at[walk]
             at[walk] = below
 
@@ -97,28 +114,29 @@ def _add_by_tiles(
     rows: Array,
     features: Array,
     fills: Array,
+    code_counts: Array,
     trees: Array,
-    nodes: Array,
+    forks: Forks,
     leaf_of_node: Array,
     leaves: Array,
     totals: Array,
     tile: Array,
     at: Array,
 ) -> None:
-    groups = len(tile)
+    groups, largest = len(tile), np.finfo(rows.dtype).max
     for start in range(0, len(rows), groups * GROUP):
         count = min(groups * GROUP, len(rows) - start)
         sums = totals[start : start + count]
         for row in range(count):
             for source in range(len(features)):
                 value = rows[start + row, features[source]]
-                value = fills[source] if np.isnan(value) else value
+                value = _read(value, fills[source], code_counts[source], largest)
                 tile[row // GROUP, source * GROUP + row % GROUP] = value
 
         whole = count // GROUP
         for tree in trees[: len(trees) if whole else 0]:
             for group in range(uint64(whole)):
-                _walk_group(nodes, tree, tile[group], at)
+                _walk_group(forks, tree, tile[group], at)
                 for member in range(uint64(GROUP)):
                     row = group * uint64(GROUP) + member
                     _add_leaf(sums, row, tree, leaves, leaf_of_node[at[member]])
@@ -126,19 +144,22 @@ def _add_by_tiles(
         for first in range(0, len(trees), TREES_AT_ONCE):
             some = trees[first : first + TREES_AT_ONCE]
             for member in range(count % GROUP):
-                _walk_trees(nodes, some, tile[whole], member, at)
+                _walk_trees(forks, some, tile[whole], member, at)
                 for walk in range(uint64(len(some))):
                     row = uint64(whole * GROUP + member)
                     _add_leaf(sums, row, some[walk], leaves, leaf_of_node[at[walk]])
 
 
-@njit([_signature("f4", "f4"), _signature("f4", "f8")], cache=True, nogil=True)
+@njit(
+    [_signature("f4", "f4"), _signature("f4", "f8"), _signature("f8", "f8")], cache=True, nogil=True
+)
 def add_leaves(
     rows: Array,
     features: Array,
     fills: Array,
+    code_counts: Array,
     trees: Array,
-    nodes: Array,
+    forks: Forks,
     leaf_of_node: Array,
     leaves: Array,
     totals: Array,
@@ -147,4 +168,44 @@ def add_leaves(
     groups = min(len(rows) // GROUP + 1, max(4, TILE_BYTES // (GROUP * fills.nbytes)))
     tile = np.empty((groups, len(features) * GROUP), rows.dtype)
     at = np.empty(max(TREES_AT_ONCE, GROUP), np.uint64)
-    _add_by_tiles(rows, features, fills, trees, nodes, leaf_of_node, leaves, totals, tile, at)
+    _add_by_tiles(
+        rows, features, fills, code_counts, trees, forks, leaf_of_node, leaves, totals, tile, at
+    )
+
+
+@njit(
+    types.boolean(
+        _constant("f8", 2),
+        *map(_constant, ["i8", "f8", "?", "i8", "i8", "f8"]),
+        types.float64[:, ::1],
+    ),
+    cache=True,
+    nogil=True,
+)
+def look_up(
+    rows: Array,
+    key_starts: Array,
+    keys: Array,
+    refused: Array,
+    entry_starts: Array,
+    outputs: Array,
+    values: Array,
+    result: Array,
+) -> bool:
+    """Write each value's entry into a zeroed `result`, or return False if one is refused."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            value, first, end = rows[row, column], key_starts[column], key_starts[column + 1]
+            if np.isnan(value):
+                place = end
+            else:
+                place = first + int(value) if 0 <= value < end - first else first
+                if keys[place] != value:  # A code is its own place. Other numbers are searched for.
+                    place = first + np.searchsorted(keys[first:end], value)
+                    place = place if place < end and keys[place] == value else end + 1
+            entry = place + 2 * column
+            if refused[entry]:
+                return False
+            for at in range(entry_starts[entry], entry_starts[entry + 1]):
+                result[row, outputs[at]] = values[at]
+    return True

@@ -1,14 +1,39 @@
 """Pieces that the plans of different libraries have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.compiler.steps import Admit, Apply, Elementwise, Label, Step
-from workers.tensors import Array
+from workers.compiler.encoding import is_numeric
+from workers.compiler.steps import Admit, Apply, Elementwise, Label, NoPlan, Step
+from workers.signature import Field
+from workers.tensors import NUMBERS, Array
 
 FLATTEN = Apply("flatten")
+
+
+class Flow(NamedTuple):
+    """The matrix that reaches some point of a model."""
+
+    fields: list[Field]
+    sparse: bool = False
+    """Whether the library has it as a sparse matrix."""
+    rounds: tuple[int, int] | None = None
+    missing: float | None = None
+    """This and `rounds` are the signature's, for a booster that stands alone."""
+
+
+def numbers(width: int) -> Flow:
+    return Flow([Field("", NUMBERS)] * width)
+
+
+def require_numbers(flow: Flow, or_codes: bool = False) -> int:
+    """The width of a flow that must hold only numbers, or also a booster's own categories."""
+    for field in flow.fields:
+        if not (is_numeric(field) or (or_codes and field.categorical)):
+            raise NoPlan(f"There is no plan for what is done with {field.name!r}.")
+    return len(flow.fields)
 
 
 def elementwise(function: str, operand: Any) -> Step:

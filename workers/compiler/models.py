@@ -3,31 +3,34 @@
 from importlib import import_module
 from typing import Any
 
+from workers.compiler.lowering import Flow
 from workers.compiler.plan import Plan
-from workers.compiler.steps import NoPlan, Step
+from workers.compiler.steps import NoPlan
+from workers.compiler.transformers import compile_stages, stages_of
+from workers.signature import Signature
 
-_MODULES = {"sklearn": "workers.compiler.sklearn", "xgboost": "workers.compiler.xgboost"}
-"""For each library, a module with COMPILERS: a function for each class that has a plan."""
+_LIBRARIES = ("lightgbm", "sklearn", "xgboost")
+"""Each has a module here, with COMPILERS: a function for each class that has a plan."""
 
 
-def compile_model(model: Any) -> Plan:
+def compile_model(model: Any, signature: Signature) -> Plan:
     """A plan that is meant to equal the model. Only the parity gate can say that it does."""
-    library, name = type(model).__module__.partition(".")[0], type(model).__name__
-    if library == "sklearn" and name == "Pipeline":
-        return _pipeline(model)
-    if library == "sklearn" and name.endswith("SearchCV"):
-        return compile_model(model.best_estimator_)
-    compilers = import_module(_MODULES[library]).COMPILERS if library in _MODULES else {}
+    if signature.layout != "columns":
+        raise NoPlan("Only a model of a table can have a plan.")
+    if any(field.dtype in ("float16", "float32") for field in signature.inputs):
+        raise NoPlan("Plans take float64 columns, and some are declared narrower.")
+    flow = Flow(list(signature.inputs), rounds=signature.rounds, missing=signature.missing)
+    stages = stages_of(model)
+    if "predict" not in signature.methods:
+        return Plan(compile_stages(stages, flow)[0], {"transform": []})
+
+    *transformers, last = stages
+    library, name = type(last).__module__.partition(".")[0], type(last).__name__
+    compilers = (
+        import_module(f"workers.compiler.{library}").COMPILERS if library in _LIBRARIES else {}
+    )
     if name not in compilers:
         raise NoPlan(f"There is no plan for {library}.{name}.")
-    plan: Plan = compilers[name](model)
-    return plan
-
-
-def _pipeline(pipeline: Any) -> Plan:
-    stages = [stage for _, stage in pipeline.steps if stage not in (None, "passthrough")]
-    *transformers, last = map(compile_model, stages)
-    steps: list[Step] = []
-    for transformer in transformers:
-        steps += transformer.steps + transformer.methods["transform"]
-    return Plan(steps + last.steps, last.methods)
+    steps, flow = compile_stages(transformers, flow)
+    plan = compilers[name](last, flow)
+    return Plan(steps + plan.steps, plan.methods)

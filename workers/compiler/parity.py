@@ -4,20 +4,25 @@ The library's answers are recorded in the model's environment. The plan is then 
 of the warm parent, which is where it will serve.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 
-from workers.compiler.plan import Plan
+from workers.columns import UNSEEN
+from workers.compiler.encoding import Encoder, is_coded
+from workers.compiler.lookup import Lookup
+from workers.compiler.plan import Branches, Plan, undo
+from workers.compiler.steps import Linear, Step
 from workers.compiler.trees import Trees
-from workers.tensors import Array
+from workers.runtimes.base import Runtime
+from workers.signature import Field
+from workers.tensors import Array, Tensors
 
 PROBE_ROWS = 500
+MAX_PROBED_COLUMNS = 32
 FLOAT64_TOLERANCE = 1e-9
 FLOAT32_TOLERANCE = 1e-5
-
-Predict = Callable[[str, Array], Array]
 
 
 class Probe(Struct):
@@ -32,25 +37,27 @@ class Probes(Struct):
     probes: list[Probe]
 
 
-def record(library: Predict, methods: Sequence[str], plan: Plan, width: int) -> Probes:
-    probes = []
-    for name, rows in _probe_rows(plan, width):
+def record(library: Runtime, plan: Plan, examples: Tensors | None) -> Probes:
+    signature, probes = library.signature, []
+    encoder, methods = Encoder(signature.inputs), list(signature.methods)
+    own = [("the examples", encoder.encode(examples))] if examples else []
+    for name, rows in [*own, *_probe_rows(plan, signature.inputs)]:
         # One row is there to find refusals, which come before the methods part ways.
         for method in methods if len(rows) > 1 else methods[:1]:
-            answer = _answer(library, method, rows)
+            answer = _answer(library, method, encoder.decode(rows))
             if answer is not None and answer.dtype == object:
                 answer = np.array(answer.tolist())
             probes.append(Probe(name, method, rows, answer))
     return Probes(probes)
 
 
-def find_difference(plan: Plan, probes: Probes) -> str | None:
-    if all(probe.answer is None for probe in probes.probes):
-        return "The library refused every probe."
+def find_difference(compiled: Runtime, probes: Probes) -> str | None:
+    if all(probe.answer is None for probe in probes.probes if len(probe.rows) > 1):
+        return "The library refused the probes."
+    encoder = Encoder(compiled.signature.inputs)
     for probe in probes.probes:
-        if probe.method not in plan.methods:
-            return f"There is no plan for {probe.method}."
-        if not same_answers(_answer(plan.run, probe.method, probe.rows), probe.answer):
+        found = _answer(compiled, probe.method, encoder.decode(probe.rows))
+        if not same_answers(found, probe.answer):
             return f"The plan's {probe.method} differed from the library's on {probe.name}."
     return None
 
@@ -68,33 +75,52 @@ def same_answers(found: Array | None, expected: Array | None) -> bool:
     return bool(np.allclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True))
 
 
-def _answer(predict: Predict, method: str, rows: Array) -> Array | None:
+def _answer(runtime: Runtime, method: str, inputs: Tensors) -> Array | None:
     try:
-        return predict(method, rows)
-    except ValueError:
+        return runtime.run(method, inputs)["output"]
+    except Exception:
         return None
 
 
-def _probe_rows(plan: Plan, width: int) -> Iterator[tuple[str, Array]]:
+def _probe_rows(plan: Plan, fields: Sequence[Field]) -> Iterator[tuple[str, Array]]:
     random = np.random.default_rng(0)
-    typical = random.normal(size=(PROBE_ROWS, width))
-    on_thresholds = typical.copy()
-    last = next((i for i, step in enumerate(plan.steps) if isinstance(step, Trees)), None)
-    if last is not None and isinstance(trees := plan.steps[last], Trees):
+    core = next(
+        (at for at, step in enumerate(plan.steps) if isinstance(step, Linear | Trees)),
+        len(plan.steps),
+    )
+    before, coded = plan.steps[:core], [at for at, field in enumerate(fields) if is_coded(field)]
+
+    def as_inputs(rows: Array) -> Array:
+        rows = undo(before, rows)
+        rows[:, coded] = random.integers(2**20, size=(PROBE_ROWS, len(coded)))  # Any will decode.
+        return rows
+
+    inner = random.normal(size=(PROBE_ROWS, _width_after(before, len(fields))))
+    yield "typical rows", (rows := as_inputs(inner.copy()))
+    if core < len(plan.steps) and isinstance(trees := plan.steps[core], Trees):
         for column, thresholds in trees.thresholds().items():
             picked = random.choice(thresholds, PROBE_ROWS)
             side = random.choice([-np.inf, np.nan, np.inf], PROBE_ROWS).astype(picked.dtype)
-            on_thresholds[:, column] = np.where(np.isnan(side), picked, np.nextafter(picked, side))
-    for step in reversed(plan.steps[:last]):
-        typical, on_thresholds = step.undo(typical), step.undo(on_thresholds)
+            inner[:, column] = np.where(np.isnan(side), picked, np.nextafter(picked, side))
+        yield "rows on and beside split thresholds", (rows := as_inputs(inner))
 
-    yield "typical rows", typical
-    if last is not None:
-        yield "rows on and beside split thresholds", on_thresholds
-    for name, value in {"missing values": np.nan, "zeros": 0.0}.items():
-        yield name, np.where(random.random(typical.shape) < 0.2, value, on_thresholds)
-    for value in (np.nan, np.inf, -np.inf, 1e39, -1e39):
-        for column in {0, width - 1}:
-            row = on_thresholds[:1].copy()
+    odd = {"missing values": np.nan, "zeros": 0.0, "unseen categories": UNSEEN}
+    for name, value in odd.items():
+        yield name, np.where(random.random(rows.shape) < 0.2, value, rows)
+    # In a pipeline each column may have its own rules, and one refusal would hide all the rest.
+    mixed = any(isinstance(step, Branches | Lookup) for step in before) or coded
+    columns = random.permutation(len(fields))[: MAX_PROBED_COLUMNS if mixed else 2]
+    for place, column in enumerate(columns):
+        for value in (np.nan, UNSEEN, np.inf, -np.inf, 1e39, -1e39)[: 6 if place < 2 else 2]:
+            row = rows[:1].copy()
             row[0, column] = value
             yield f"a row that holds {value}", row
+
+
+def _width_after(steps: Sequence[Step], width: int) -> int:
+    for step in steps:
+        if isinstance(step, Branches):
+            width = sum(branch.outputs for branch in step.branches)
+        elif isinstance(step, Lookup):
+            width = step.width
+    return width

@@ -4,16 +4,27 @@ Each repeats the library's own arithmetic in the library's order and precision. 
 turns a difference in the last bit into another leaf.
 """
 
+import math
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from workers.columns import UNSEEN
 from workers.tensors import Array
 
 
 class NoPlan(Exception):
     """Why a model is served by its library instead."""
+
+
+@cache
+def kernels() -> Any:
+    # Plans are written in the model's own environment, which has no need of Numba.
+    return import_module("workers.compiler.kernels")
 
 
 class Step(Struct, tag=True):
@@ -43,11 +54,24 @@ class Admit(Step):
         return rows
 
 
-class MarkMissing(Step):
-    marker: Array
+class RefuseUnseen(Step):
+    columns: Array
 
     def run(self, rows: Array) -> Array:
-        return np.where(rows == self.marker, rows.dtype.type("nan"), rows)
+        if np.count_nonzero(rows.take(self.columns, axis=1) == UNSEEN):
+            raise ValueError("Found a category that the model was not trained on")
+        return rows
+
+
+class Replace(Step):
+    """Put `fill` wherever `marker` is. Either may be NaN."""
+
+    marker: Array
+    fill: Array
+
+    def run(self, rows: Array) -> Array:
+        marked = np.isnan(rows) if math.isnan(self.marker) else rows == self.marker
+        return np.where(marked, self.fill, rows)
 
 
 _INVERSES = {"add": "subtract", "subtract": "add", "multiply": "divide", "divide": "multiply"}
@@ -92,6 +116,9 @@ class Apply(Step):
     def run(self, rows: Array) -> Array:
         return _FUNCTIONS[self.function](rows)
 
+    def undo(self, rows: Array) -> Array:
+        return inverse(rows) if (inverse := UFUNCS.get(self.function)) else rows
+
 
 def _exp(scores: Array) -> Array:
     # Rounded from float64 to match C's expf. NumPy's own float32 exp is a few bits off.
@@ -111,11 +138,15 @@ def _with_complement(positive: Array) -> Array:
     return both
 
 
+UFUNCS: dict[str, Callable[[Array], Array]] = {"log": np.exp, "log1p": np.expm1, "sqrt": np.square}
+"""What a pipeline may apply to its columns, each with its inverse."""
+
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    **{name: getattr(np, name) for name in (*UFUNCS, "isnan", "tanh")},
+    "relu": lambda scores: np.maximum(scores, 0),
     "argmax": lambda scores: scores.argmax(axis=1),
     "exp": _exp,
     "flatten": lambda column: column.reshape(-1),
-    "log": np.log,
     "sigmoid": lambda scores: np.reciprocal(1 + _exp(-scores)),
     "softmax": lambda scores: _normalise(_exp(scores - scores.max(axis=1, keepdims=True))),
     "with_complement": _with_complement,

@@ -1,16 +1,16 @@
 """Plans for XGBoost's boosters and their scikit-learn wrappers."""
 
-from collections.abc import Callable
+import json
 from typing import Any
 
 import numpy as np
-import orjson
 import xgboost
 
-from workers.compiler.lowering import FLATTEN, admit_as, elementwise, label
+from workers.compiler.lowering import FLATTEN, Flow, admit_as, elementwise, label, require_numbers
 from workers.compiler.plan import Plan
-from workers.compiler.steps import Apply, MarkMissing, NoPlan, Step
-from workers.compiler.trees import Tree, pack
+from workers.compiler.steps import Apply, NoPlan, RefuseUnseen, Replace, Step
+from workers.compiler.trees import CategorySplit, Tree, pack
+from workers.runtimes.xgboost import booster_of, default_rounds
 from workers.tensors import Array
 
 _LINKS = {
@@ -21,21 +21,15 @@ _LINKS = {
 _LINK_OF_OBJECTIVE = {name: link for link, names in _LINKS.items() for name in names.split()}
 
 
-def _booster(booster: Any) -> Plan:
-    def predict(rows: Array) -> Any:
-        return booster.predict(xgboost.DMatrix(rows), validate_features=False)
-
-    steps, objective, outputs = _outputs(booster, predict)
-    return Plan(steps, {"predict": _values(objective, outputs)})
-
-
-def _regressor(model: Any) -> Plan:
-    steps, objective, outputs = _wrapper_outputs(model)
-    return Plan(steps, {"predict": _values(objective, outputs)})
+def _regressor(model: Any, flow: Flow) -> Plan:
+    steps, objective, outputs = _outputs(model, flow)
+    if objective == "multi:softmax":
+        return Plan(steps, {"predict": [Apply("argmax"), label(np.arange(outputs, dtype="f4"))]})
+    return Plan(steps, {"predict": [FLATTEN] if outputs == 1 else []})
 
 
-def _classifier(model: Any) -> Plan:
-    steps, _, outputs = _wrapper_outputs(model)
+def _classifier(model: Any, flow: Flow) -> Plan:
+    steps, _, outputs = _outputs(model, flow)
     if outputs > 1 and model.n_classes_ == 2:
         raise NoPlan("The classifier has several labels for each row.")
     choice: list[Step] = [Apply("argmax")]
@@ -46,46 +40,54 @@ def _classifier(model: Any) -> Plan:
     return Plan(steps, {"predict": [*choice, label(model.classes_)], "predict_proba": shares})
 
 
-def _values(objective: str, outputs: int) -> list[Step]:
-    if objective == "multi:softmax":
-        return [Apply("argmax"), label(np.arange(outputs, dtype=np.float32))]
-    return [FLATTEN] if outputs == 1 else []
-
-
-def _wrapper_outputs(model: Any) -> tuple[list[Step], str, int]:
-    booster = model.get_booster()
-    if (best := booster.attr("best_iteration")) is not None and model.booster != "gblinear":
-        booster = booster[: int(best) + 1]  # Unlike a bare booster, it stops at its best round.
-    steps, objective, outputs = _outputs(booster, model.predict)
-    if model.missing is not None and not np.isnan(model.missing):
-        steps.insert(1, MarkMissing(np.asarray(model.missing, np.float32)))
-    return steps, objective, outputs
-
-
-def _outputs(booster: Any, predict: Callable[[Array], Any]) -> tuple[list[Step], str, int]:
+def _outputs(model: Any, flow: Flow) -> tuple[list[Step], str, int]:
     """The steps to the objective's output, the objective's name, and how many outputs it has."""
-    saved = orjson.loads(booster.save_raw("json"))
+    booster = booster_of(model)
+    saved = json.loads(booster.save_raw("json"))
     objective = saved["learner"]["objective"]["name"]
     ensemble = saved["learner"]["gradient_booster"]
     if ensemble["name"] != "gbtree":
         raise NoPlan(f"The booster is {ensemble['name']}.")
-    model = ensemble["model"]
-    trees = [_tree(*pair) for pair in zip(model["trees"], model["tree_info"], strict=True)]
-    if not trees:
-        raise NoPlan("The booster has no trees.")
+    first, end = flow.rounds or (0, default_rounds(model))
+    pairs = list(zip(ensemble["model"]["trees"], ensemble["model"]["tree_info"], strict=True))
+    if not pairs or "weight_drop" in ensemble | ensemble["model"]:
+        raise NoPlan("The booster has no trees, or weighs them.")
+    each_round = len(pairs) // booster.num_boosted_rounds()
+    trees = [_tree(*pair) for pair in pairs[first * each_round : end * each_round]]
 
     base = _base_margin(booster)
-    steps = [admit_as(predict, booster.num_features(), "float32"), pack(trees, base)]
+    steps = [*_reading(model, flow), pack(trees, base)]
     if objective in _LINK_OF_OBJECTIVE:
         steps.append(Apply(_LINK_OF_OBJECTIVE[objective]))
     return steps, objective, len(base)
 
 
+def _reading(model: Any, flow: Flow) -> list[Step]:
+    """What XGBoost refuses, and what it takes for missing."""
+
+    def predict(rows: Array) -> Any:
+        bare = model is booster_of(model)
+        return model.predict(xgboost.DMatrix(rows) if bare else rows, validate_features=False)
+
+    steps = [admit_as(predict, require_numbers(flow, or_codes=True), "float32")]
+    if coded := [at for at, field in enumerate(flow.fields) if field.categorical]:
+        steps.append(RefuseUnseen(np.array(coded)))
+    marker = getattr(model, "missing", None) if flow.missing is None else flow.missing
+    # What a sparse matrix leaves out is missing, not zero.
+    for value in (marker, 0 if flow.sparse else None):
+        if value is not None and not np.isnan(value):
+            steps.append(Replace(np.asarray(value, np.float32), np.asarray(np.nan, np.float32)))
+    return steps
+
+
 def _tree(tree: dict[str, Any], output: int) -> Tree:
     if int(tree["tree_param"]["size_leaf_vector"]) > 1:
         raise NoPlan("The trees have several outputs in each leaf.")
-    if any(tree["split_type"]):
-        raise NoPlan("The trees split on categories.")
+    categories = {}
+    places = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
+    for node, start, size in zip(*places, strict=True):
+        goes_right = np.bincount(tree["categories"][start : start + size]) > 0
+        categories[node] = CategorySplit(goes_right, others_go_right=False)
     conditions = np.array(tree["split_conditions"], np.float32)  # At a leaf, its value.
     return Tree(
         np.array(tree["left_children"]),
@@ -95,6 +97,7 @@ def _tree(tree: dict[str, Any], output: int) -> Tree:
         np.array(tree["default_left"]),
         conditions[:, None],
         output,
+        categories,
     )
 
 
@@ -103,17 +106,17 @@ def _base_margin(booster: Any) -> Array:
 
     The file has only a base score, which each objective turns into a margin in its own way.
     """
-    saved = orjson.loads(booster[:1].save_raw("json"))
+    saved = json.loads(booster[:1].save_raw("json"))
     for tree in saved["learner"]["gradient_booster"]["model"]["trees"]:
         tree["split_conditions"] = [0.0] * len(tree["split_conditions"])
-    blank = xgboost.Booster(model_file=bytearray(orjson.dumps(saved)))
+    blank = xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False).encode()))
     row = xgboost.DMatrix(np.zeros((1, booster.num_features())))
     margin: Array = blank.predict(row, output_margin=True, validate_features=False)
     return margin.reshape(-1)
 
 
 COMPILERS = {
-    "Booster": _booster,
+    "Booster": _regressor,
     "XGBClassifier": _classifier,
     "XGBRFClassifier": _classifier,
     "XGBRanker": _regressor,

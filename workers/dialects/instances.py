@@ -1,18 +1,26 @@
 """A list of instances to tensors, for any signature."""
 
 from collections.abc import Sequence
-from operator import itemgetter
+from itertools import chain
 from typing import Any
 
-from workers.dialects.values import BadValue, describe, to_array
+import numpy as np
+
+from workers.columns import Columns
+from workers.dialects.values import (
+    BadValue,
+    column_converter,
+    convert_each,
+    converter,
+    describe,
+    list_size,
+    to_array,
+)
+from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
-from workers.tensors import NUMBERS, Tensors
+from workers.tensors import NUMBERS, Tensors, of_objects
 
 MAX_INSTANCES = 1_000_000
-
-
-class BadRequest(Exception):
-    """The caller's mistake. The message says where it is."""
 
 
 def locate(signature: Signature, row: int, column: int | None = None) -> str:
@@ -23,65 +31,82 @@ def locate(signature: Signature, row: int, column: int | None = None) -> str:
     return f"instances[{row}][{column}]{name}"
 
 
-def to_tensors(instances: Any, signature: Signature) -> Tensors:
+def check_instances(instances: Any) -> None:
     if type(instances) is not list:
         raise BadRequest(f'"instances" must be a list, got {describe(instances)}')
     if not 0 < len(instances) <= MAX_INSTANCES:
         count = len(instances)
         raise BadRequest(f'"instances" must hold 1 to {MAX_INSTANCES:,} instances, got {count:,}')
+
+
+def to_tensors(instances: Any, signature: Signature) -> Tensors:
+    check_instances(instances)
     if signature.layout == "columns":
         return _columns(instances, signature)
 
     inputs = signature.inputs
-    if len(inputs) == 1 and type(instances[0]) is not dict:
+    if len(inputs) == 1 and (type(instances[0]) is not dict or inputs[0].dtype == "any"):
         return _tensor(instances, inputs[0], label="")
+    rows = [_in_order(row, instance, inputs) for row, instance in enumerate(instances)]
+    try:
+        list_size(rows, len(inputs), [len(rows)])
+    except BadValue as bad:
+        names = some_fields([field.name for field in inputs])
+        raise BadRequest(f"instances[{bad.path[0]}]: {bad.problem}; it has {names}") from None
     tensors: Tensors = {}
-    for field, values in zip(inputs, zip(*_by_name(instances, inputs), strict=True), strict=True):
+    for field, values in zip(inputs, zip(*rows, strict=True), strict=True):
         tensors |= _tensor(list(values), field, label=f".{field.name}")
     return tensors
 
 
 def _columns(instances: list[Any], signature: Signature) -> Tensors:
-    if signature.named and type(instances[0]) is dict:
-        instances = _by_name(instances, signature.inputs)
+    fields, columns = signature.inputs, Columns(signature.inputs)
+    shape = len(instances), len(fields)
+    if signature.named and dict in set(map(type, instances)):
+        instances = [_in_order(row, instance, fields) for row, instance in enumerate(instances)]
     try:
-        return {NUMBERS: to_array(instances, NUMBERS, [len(signature.inputs)])}
+        list_size(instances, len(fields), shape[:1])
+        if not columns.objects:
+            flat = convert_each(list(chain.from_iterable(instances)), converter(NUMBERS), shape)
+            return {NUMBERS: np.array(flat, np.float64).reshape(shape)}
     except BadValue as bad:
         raise BadRequest(f"{locate(signature, *bad.path)}: {bad.problem}") from None
+
+    cells = np.empty(shape, object)
+    for at, values in enumerate(zip(*instances, strict=True)):
+        try:
+            cells[:, at] = of_objects(convert_each(values, column_converter(fields[at]), shape[:1]))
+        except BadValue as bad:
+            raise BadRequest(f"{locate(signature, bad.path[0], at)}: {bad.problem}") from None
+    return columns.from_cells(cells)
 
 
 def _tensor(values: list[Any], field: Field, label: str) -> Tensors:
     if field.shape == (1,):  # Converters give each column of a table this shape.
         values = [value if type(value) is list else [value] for value in values]
     try:
-        return {field.name: to_array(values, field.dtype, field.shape)}
+        return {field.name: to_array(values, field)}
     except BadValue as bad:
         row, *inner = bad.path
         where = f"instances[{row}]{label}" + "".join(f"[{index}]" for index in inner)
         raise BadRequest(f"{where}: {bad.problem}") from None
 
 
-def _by_name(instances: list[Any], fields: Sequence[Field]) -> list[list[Any]]:
-    """Objects as lists in the signature's order. A key's position means nothing."""
-    names = [field.name for field in fields]
-    wanted, pick = set(names), itemgetter(*names)
-    for row, instance in enumerate(instances):
-        if type(instance) is not dict:
-            problem = f"expected an object with {_some(names)}, got {describe(instance)}"
+def _in_order(row: int, instance: Any, fields: Sequence[Field]) -> Any:
+    """An object as a list in the signature's order. A key's position means nothing."""
+    if type(instance) is not dict:
+        return instance
+    names = {field.name for field in fields}
+    if instance.keys() != names:
+        # LightGBM and ONNX converters write a name's spaces as underscores.
+        spelled = {k if k in names else k.replace(" ", "_"): v for k, v in instance.items()}
+        instance = (
+            spelled if len(spelled) == len(instance) and spelled.keys() <= names else instance
+        )
+        faults = {
+            "missing": [f.name for f in fields if f.name not in instance and not f.unused],
+            "unknown": [name for name in instance if name not in names],
+        }
+        if problem := "; ".join(f"{k} {some_fields(keys)}" for k, keys in faults.items() if keys):
             raise BadRequest(f"instances[{row}]: {problem}")
-        if instance.keys() != wanted:
-            faults = {
-                "missing": [name for name in names if name not in instance],
-                "unknown": [name for name in instance if name not in wanted],
-            }
-            problem = "; ".join(f"{fault} {_some(keys)}" for fault, keys in faults.items() if keys)
-            raise BadRequest(f"instances[{row}]: {problem}")
-    if len(names) == 1:
-        return [[pick(instance)] for instance in instances]
-    return [list(pick(instance)) for instance in instances]
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:80]) for name in names[:5])
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"field{'s' * (len(names) > 1)} {shown}{more}"
+    return [instance.get(field.name) for field in fields]

@@ -4,22 +4,28 @@ import math
 import re
 import reprlib
 from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from workers.signature import Field
 from workers.tensors import Array, of_objects
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DECIMAL = re.compile(r"-?[0-9]{1,20}")
 
+Convert = Callable[[Any], Any]
+"""Returns the value that the model gets, or raises ValueError with what was expected."""
+
 
 class BadValue(Exception):
     """A value that does not fit, and the indexes that lead to it."""
 
-    def __init__(self, path: Sequence[int], problem: str) -> None:
-        self.path = [int(index) for index in path]
+    def __init__(self, index: int, shape: Sequence[int], problem: str) -> None:
+        self.path = [int(step) for step in np.unravel_index(index, shape)]
         self.problem = problem
 
 
@@ -40,17 +46,21 @@ def describe(value: Any) -> str:
             return reprlib.repr(value)
 
 
-def to_array(values: list[Any], dtype: str, shape: Sequence[int | None]) -> Array:
-    """An array of one `shape` for each value. A free size is set by the first value."""
-    found = [len(values)]
-    for wanted in shape:
-        size = _list_size(values, wanted, found)
-        found.append(size)
+def to_array(values: list[Any], field: Field) -> Array:
+    """An array of the field's shape for each value. A free size is set by the first value."""
+    shape = [len(values)]
+    for wanted in field.shape:
+        shape.append(list_size(values, wanted, shape))
         values = list(chain.from_iterable(values))
-    return _cast(values, dtype, found).reshape(found)
+    values = convert_each(values, converter(field.dtype), shape)
+    if field.dtype in ("string", "any"):
+        return of_objects(values).reshape(shape)
+    # By way of float64, as a Python caller's numbers would reach the library.
+    first = np.float64 if field.dtype.startswith("float") else field.dtype
+    return np.array(values, first).astype(field.dtype, copy=False).reshape(shape)
 
 
-def _list_size(values: list[Any], size: int | None, shape: list[int]) -> int:
+def list_size(values: list[Any], size: int | None, shape: Sequence[int]) -> int:
     if size is None:
         size = len(values[0]) if values and type(values[0]) is list else 0
     if set(map(type, values)) <= {list} and set(map(len, values)) <= {size}:
@@ -61,30 +71,43 @@ def _list_size(values: list[Any], size: int | None, shape: list[int]) -> int:
         if type(value) is list
         else f"expected a list{f' of {size} values' if size else ''}, got {describe(value)}"
     )
-    raise BadValue(np.unravel_index(at, shape), problem)  # type: ignore[arg-type]
+    raise BadValue(at, shape, problem)
 
 
-def _cast(values: list[Any], dtype: str, shape: list[int]) -> Array:
-    def each(convert: Callable[[Any], Any]) -> list[Any]:
-        converted = []
-        for value in values:
-            try:
-                converted.append(convert(value))
-            except ValueError as wanted:
-                path = np.unravel_index(len(converted), shape)
-                raise BadValue(path, f"expected {wanted}, got {describe(value)}") from None  # type: ignore[arg-type]
-        return converted
+def convert_each(values: Sequence[Any], convert: Convert, shape: Sequence[int]) -> list[Any]:
+    converted: list[Any] = []
+    try:
+        converted.extend(map(convert, values))
+    except ValueError as wanted:  # `extend` keeps what came before.
+        problem = f"expected {wanted}, got {describe(values[len(converted)])}"
+        raise BadValue(len(converted), shape, problem) from None
+    return converted
 
-    if dtype == "string":
-        return of_objects(each(_text))
-    if dtype == "bool":
-        return np.array(each(_boolean), dtype)
+
+def converter(dtype: str) -> Convert:
     if dtype.startswith("float"):
-        # By way of float64, as a Python caller's numbers would reach the library.
-        return np.array(each(_number), np.float64).astype(dtype, copy=False)
-    bounds = np.iinfo(dtype)
-    low, high = int(bounds.min), int(bounds.max)
-    return np.array(each(lambda value: _integer(value, low, high)), dtype)
+        return _number
+    if "int" in dtype:
+        return partial(_integer, *integer_range(dtype))
+    return _CONVERTERS[dtype]
+
+
+def may_be_missing(field: Field) -> bool:
+    """Of a column. One missing value would turn a whole column of integers into floats."""
+    return field.categorical or field.unused or not ("int" in field.dtype or field.dtype == "bool")
+
+
+def column_converter(field: Field) -> Convert:
+    convert = converter(field.dtype)
+    if field.unused:
+        return lambda value: None
+    if may_be_missing(field):
+        return lambda value: None if value is None or value != value else convert(value)
+    return convert
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 def _number(value: Any) -> float:
@@ -98,16 +121,16 @@ def _number(value: Any) -> float:
         raise ValueError("a number") from None
 
 
-def _integer(value: Any, low: int, high: int) -> int:
+def _integer(low: int, high: int, value: Any) -> int:
     # Google's clients send every number as a double, and large ids as decimal strings.
-    whole = type(value) is float and value.is_integer() and abs(value) <= 2**53
+    whole = type(value) is float and value.is_integer() and abs(value) < 2**53
     if whole or (type(value) is str and _DECIMAL.fullmatch(value)):
         value = int(value)
     if not isinstance(value, int):
         raise ValueError("an integer")
     if not low <= value <= high:
         raise ValueError(f"an integer from {low} to {high}")
-    return value
+    return int(value)
 
 
 def _boolean(value: Any) -> bool:
@@ -122,12 +145,36 @@ def _text(value: Any) -> str:
     return value
 
 
+def _moment(zoned: bool, value: Any) -> datetime:
+    """Whether it has an offset must match, since dropping or assuming one moves the hour."""
+    wanted = f"an ISO 8601 date or time {'with' if zoned else 'without'} an offset"
+    try:
+        moment = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise ValueError(wanted) from None
+    if (moment.tzinfo is not None) != zoned:
+        raise ValueError(wanted)
+    if not 1678 <= moment.year <= 2261:  # What pandas can hold in nanoseconds.
+        raise ValueError("a date from 1678 to 2261")
+    return moment.astimezone(UTC).replace(tzinfo=None) if zoned else moment
+
+
+_CONVERTERS: dict[str, Convert] = {
+    "any": lambda value: value,
+    "bool": _boolean,
+    "datetime": partial(_moment, False),
+    "datetime_utc": partial(_moment, True),
+    "string": _text,
+}
+
+
 def to_json_values(value: Any) -> Any:
     """Plain values for strict JSON, in which NaN and the infinities must be strings."""
     if isinstance(value, np.ndarray | list | tuple):
-        return [to_json_values(item) for item in value]
+        scalar = isinstance(value, np.ndarray) and not value.ndim
+        return to_json_values(value[()]) if scalar else [to_json_values(item) for item in value]  # type: ignore[call-overload]
     if isinstance(value, dict):
         return {key: to_json_values(item) for key, item in value.items()}
     if isinstance(value, float | np.floating) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value
+    return value.isoformat() if isinstance(value, date) else value

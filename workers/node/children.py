@@ -1,6 +1,7 @@
 """A worker's child processes. Everything that touches a process goes through here."""
 
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -11,12 +12,15 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
+import psutil
 from msgspec import json
 
 from workers.link import KEEP_FREED_MEMORY
 from workers.orders import Exited, Failed, Order, Outcome, Report, Started, to_line
 
+SPARE_DESCRIPTORS = 48
 MAX_LINE_BYTES = 4096
 MAX_WAITING_LINES = 500
 """Output that comes faster than it is collected loses its oldest lines."""
@@ -38,13 +42,26 @@ Launch = Callable[[int, int], Process | None]
 """Starts a child, given the descriptors of its lifeline and its output."""
 
 
-def _python(module: str, descriptor: int, output: int | None, threads: int) -> Process:
+class Python(NamedTuple):
+    executable: str
+    code_path: str | None = None
+    """Where it finds the replica's code, if that is not installed for it."""
+
+
+OWN_PYTHON = Python(sys.executable)
+
+
+def _start(
+    python: Python, module: str, descriptor: int, output: int | None, threads: int
+) -> Process:
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     environment |= dict.fromkeys(_THREAD_CAPS, str(threads))
-    environment |= {"OMP_WAIT_POLICY": "PASSIVE", "ORT_DISABLE_TELEMETRY": "1"}
+    environment |= {"OMP_WAIT_POLICY": "PASSIVE", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
     environment |= KEEP_FREED_MEMORY
+    if python.code_path:
+        environment["PYTHONPATH"] = python.code_path
     return subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", module, str(descriptor)],
+        [python.executable, "-P", "-u", "-m", module, str(descriptor)],
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
@@ -54,9 +71,16 @@ def _python(module: str, descriptor: int, output: int | None, threads: int) -> P
     )
 
 
-def spawn(threads: int) -> Launch:
+def spawn(python: Python, threads: int) -> Launch:
     """A fresh interpreter, as every library needs: forking after OpenMP has run hangs."""
-    return lambda lifeline, output: _python("workers.replica", lifeline, output, threads)
+    return lambda lifeline, output: _start(python, "workers.replica", lifeline, output, threads)
+
+
+def _check_descriptors() -> None:
+    """A worker that ran out would die, and take every replica with it."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < allowed < psutil.Process().num_fds() + SPARE_DESCRIPTORS:
+        raise OSError(f"the worker is near its limit of {allowed} open files")
 
 
 class WarmParent:
@@ -69,7 +93,9 @@ class WarmParent:
     def _start(self) -> None:
         self._requests, theirs = socket.socketpair()
         with theirs:
-            self._process = _python("workers.replica.warm", theirs.fileno(), None, threads=1)
+            self._process = _start(
+                OWN_PYTHON, "workers.replica.warm", theirs.fileno(), None, threads=1
+            )
         self._warm = False
 
     def _revive(self) -> None:
@@ -104,6 +130,7 @@ class Child:
         self.output: deque[tuple[float, str]] = deque(maxlen=MAX_WAITING_LINES)
         self._returncode: int | None = None
         self._on_change = on_change
+        _check_descriptors()
         self._lifeline, their_lifeline = socket.socketpair()
         reader, writer = os.pipe()
         self._reader = os.fdopen(reader, "rb", buffering=0)
@@ -116,7 +143,14 @@ class Child:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
-    def kill(self) -> None:
+    def memory_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).memory_info().rss if self.pid else 0
+        return 0
+
+    def kill(self, why: str = "") -> None:
+        if why:
+            self.outcome = Failed(why)
         if not self.ended:
             self._kill_group()
             with suppress(OSError):  # This ends a child that has not yet said who it is.

@@ -1,18 +1,23 @@
-"""Importing a version: copy it, load it in a child, compile it, and gate the plan."""
+"""Importing a version: copy it, find its environment, load it in a child, and gate its plan."""
 
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from msgspec import to_builtins
+from msgspec import ValidationError, convert, to_builtins
 
 from endpoints import artifacts
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.services.imports import Imported
-from workers.node.children import Child, Launch, spawn
-from workers.node.supervisor import Supervisor
-from workers.orders import Inspect, Inspected, Order, Verified, Verify
+from workers.errors import Unservable
+from workers.formats import opening_of
+from workers.node import environments, needs
+from workers.node.children import Child, Launch, WarmParent, spawn
+from workers.node.survey import survey
+from workers.orders import Inspect, Inspected, Order, ReadParquet, Ready, Verified, Verify
+from workers.signature import Declaration
 
 STEP_TIMEOUT_S = 900
 LAST_WORDS_LINES = 40
@@ -21,42 +26,76 @@ T = TypeVar("T")
 
 
 class Interrupted(Exception):
-    """The worker is stopping. The import is left for the next one."""
+    """The import was cancelled, or the worker is stopping and leaves it for the next one."""
 
 
-def import_artifact(uri: str, scratch: Path, supervisor: Supervisor) -> Imported:
+class Node(NamedTuple):
+    warm_parent: WarmParent
+    is_wanted: Callable[[], bool]
+
+
+def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Imported:
+    try:
+        declaration = convert(request.get("declaration", {}), Declaration)
+    except ValidationError as error:
+        raise invalid(f"The declared signature is wrong: {error}.") from None
     artifact, plan, probes = (scratch / name for name in ("artifact", "plan", "probes"))
-    artifacts.fetch(uri, artifact)
-    order = Inspect(str(artifact), str(plan), str(probes))
-    found = _ask(order, spawn(threads=1), Inspected, supervisor)
+    artifacts.fetch(request["artifact_uri"], artifact)
+    try:
+        source, saved_with, listed, stated = survey(artifact, declaration)
+        examples = _fetch_examples(request.get("examples_uri"), scratch, node)
+        own = environments.own_libraries()
+        requirements = needs.requirements_for(source.format, saved_with, listed, own)
+        environment, python = environments.choose(requirements, artifact)
+    except Unservable as error:
+        raise invalid(str(error)) from None
+
+    order = Inspect(str(artifact), source, stated, declaration, examples, str(plan), str(probes))
+    found = _ask(order, spawn(python, threads=1), Inspected, node)
     no_plan_reason = found.no_plan_reason
     if not no_plan_reason:
         try:
-            verify = Verify(str(plan), str(probes))
-            verdict = _ask(verify, supervisor.warm_parent.fork, Verified, supervisor)
+            verify = Verify(str(plan), str(probes), found.signature)
+            verdict = _ask(verify, node.warm_parent.fork, Verified, node)
             no_plan_reason = verdict.no_plan_reason
         except ApiError as error:
             no_plan_reason = f"The plan could not be checked. {error.message}"
     facts = {
         "runtime": found.runtime,
-        "libraries": found.libraries,
+        "source": to_builtins(source),
+        "environment": to_builtins(environment),
         "signature": to_builtins(found.signature),
+        "example_counts": found.example_counts,
         "no_plan_reason": no_plan_reason,
     }
     return Imported(artifact, None if no_plan_reason else plan, facts)
 
 
-def _ask(order: Order, launch: Launch, expected: type[T], supervisor: Supervisor) -> T:
+def _fetch_examples(uri: str | None, scratch: Path, node: Node) -> str | None:
+    if not uri:
+        return None
+    artifacts.fetch(uri, folder := scratch / "examples")
+    match list(folder.iterdir()):
+        case [file] if file.is_file():
+            if opening_of(file).startswith(b"PAR1"):
+                # Apart, so that no model's environment has to suit pyarrow.
+                python = environments.choose(["pyarrow"], folder).python
+                _ask(ReadParquet(str(file)), spawn(python, threads=1), Ready, node)
+            return str(file)
+    raise invalid(f"{uri} is a folder, and the examples must be one file.")
+
+
+def _ask(order: Order, launch: Launch, expected: type[T], node: Node) -> T:
     changed = threading.Event()
     child = Child(order, launch, changed.set)
     try:
         while not child.ended and not isinstance(child.outcome, expected):
-            if supervisor.stopping.is_set():
+            if not node.is_wanted():
                 raise Interrupted
             if time.monotonic() - child.started_at > STEP_TIMEOUT_S:
                 message = f"The model did not load in {STEP_TIMEOUT_S} s."
                 raise ApiError(Code.DEADLINE_EXCEEDED, message)
-            changed.wait(0.1)
+            changed.wait(0.25)
             changed.clear()
     finally:
         child.kill()

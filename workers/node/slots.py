@@ -1,23 +1,34 @@
 """One replica's place on a worker: started, restarted with back-off, drained."""
 
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import psutil
 from django.conf import settings
 from msgspec import convert
 
 from endpoints import artifacts
+from endpoints.background import Every
 from endpoints.models import LogLine, Replica
 from endpoints.policies import restarts
-from workers.node.children import Child, WarmParent, spawn
-from workers.orders import Failed, Ready, Serve
+from workers.errors import Unservable
+from workers.node import environments
+from workers.node.children import Child, Launch, Python, WarmParent, spawn
+from workers.node.environments import Environment
+from workers.orders import Failed, Ready, Serve, Source
 from workers.signature import Signature
 
 LOAD_TIMEOUT_S = 600
+MEMORY_CHECK_S = 0.2
+DEFAULT_MEMORY_BYTES = psutil.virtual_memory().total * 3 // 4
+
+_builders = ThreadPoolExecutor(2)
 
 
 class Slot:
@@ -33,7 +44,12 @@ class Slot:
         self._warm_parent = warm_parent
         self._wake = wake
         self._child: Child | None = None
+        self._building: Future[Python] | None = None
         self._address = ""
+        self._scratch = Path(settings.SCRATCH, str(row.worker_id), str(row.pk))
+        # A plan runs none of the user's code, and hundreds of them should cost nothing when idle.
+        watched = row.deployed_model.memory_limit_mb or not row.deployed_model.version.plan_id
+        self._memory_due = Every(MEMORY_CHECK_S) if watched else bool
         self._failures = 0
         self._start_at = 0.0
         self._kill_at: float | None = None
@@ -47,14 +63,16 @@ class Slot:
         elif child.ended:
             self._reap(child)
             self._fail(child.failure(), lasted_s=now - child.started_at)
+        elif self._memory_due() and child.memory_bytes() > self._memory_limit_bytes():
+            limit_mb = self._memory_limit_bytes() >> 20
+            child.kill(f"The model's process passed its memory limit of {limit_mb:,} MB.")
         elif self.status["address"]:
             return
         elif isinstance(child.outcome, Ready):
             self.status |= {"address": self._address, "pid": child.pid}
             self._note(f"Ready in {now - child.started_at:.2f} s, as process {child.pid}.")
         elif now - child.started_at > LOAD_TIMEOUT_S:
-            child.outcome = Failed(f"The model did not load in {LOAD_TIMEOUT_S} s.")
-            child.kill()
+            child.kill(f"The model did not load in {LOAD_TIMEOUT_S} s.")
 
     def stop(self, drain_s: float) -> bool:
         """Move towards having no process, and say whether that is so. Call it once unrouted."""
@@ -85,29 +103,56 @@ class Slot:
                 text=text,
             )
 
+    def _memory_limit_bytes(self) -> int:
+        return (self.row.deployed_model.memory_limit_mb or 0) << 20 or DEFAULT_MEMORY_BYTES
+
     def _start(self, threads: int) -> None:
         version = self.row.deployed_model.version
-        # Never reused, so that a gateway with old routes cannot reach another model.
-        self._address = str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}")
-        order = Serve(
-            artifact=str(artifacts.path_of(version.artifact_id)),
-            plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
-            signature=convert(version.signature, Signature),
-            libraries=version.libraries,
-            address=self._address,
-            threads=threads,
-        )
-        launch = self._warm_parent.fork if order.plan else spawn(threads)
+        artifact = artifacts.path_of(version.artifact_id)
         try:
+            if version.plan_id:
+                launch: Launch = self._warm_parent.fork
+            elif python := self._python(convert(version.environment, Environment), artifact):
+                launch = spawn(python, threads)
+            else:
+                return
+            # Never reused, so that a gateway with old routes cannot reach another model.
+            self._address = str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}")
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.mkdir(parents=True)
+            order = Serve(
+                artifact=str(artifact),
+                source=convert(version.source, Source),
+                plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
+                signature=convert(version.signature, Signature),
+                address=self._address,
+                threads=threads,
+                scratch=str(self._scratch),
+            )
             self._child = Child(order, launch, self._wake)
+        except Unservable as error:
+            self._fail(Failed(str(error)), lasted_s=0)
         except OSError as error:
             self._fail(Failed(f"The model's process could not be started ({error})."), lasted_s=0)
+
+    def _python(self, environment: Environment, artifact: Path) -> Python | None:
+        """None while the environment is being built, as it is after an upgrade of the worker."""
+        if self._building is None:
+            if python := environments.find(environment):
+                return python
+            self._note("Building its environment.")
+            self._building = _builders.submit(environments.rebuild, environment, artifact)
+        if not self._building.done():
+            return None
+        built, self._building = self._building, None
+        return built.result()
 
     def _reap(self, child: Child) -> None:
         self._take_output()
         self._child = None
         self.status |= {"address": "", "pid": None}
         Path(self._address).unlink(missing_ok=True)
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _fail(self, failure: Failed, lasted_s: float) -> None:
         self._failures = restarts.count_failure(self._failures, lasted_s)

@@ -7,7 +7,7 @@ from celery import shared_task
 from endpoints import artifacts
 from endpoints.errors import ApiError, Code
 from endpoints.services import imports
-from workers.node.importing import Interrupted, import_artifact
+from workers.node.importing import Interrupted, Node, import_artifact
 
 
 @shared_task(name=imports.TASK, bind=True)
@@ -15,10 +15,14 @@ def import_version(task: Any, operation_pk: int) -> None:
     supervisor = task.app.supervisor
     if not (operation := imports.claim(operation_pk, supervisor.worker.pk)):
         return
+
+    def is_wanted() -> bool:
+        return not supervisor.stopping.is_set() and imports.is_still_claimed(operation)
+
+    node = Node(supervisor.warm_parent, is_wanted)
     try:
         with artifacts.scratch(operation.operation_id) as scratch:
-            uri = operation.request["version"]["artifact_uri"]
-            imports.finish(operation, import_artifact(uri, scratch, supervisor))
+            imports.finish(operation, import_artifact(operation.request["files"], scratch, node))
     except Interrupted:
         pass
     except ApiError as error:

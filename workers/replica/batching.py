@@ -1,13 +1,16 @@
 """Which waiting requests run together, and what each gets back."""
 
 import traceback
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from workers.dialects.base import Dialect
 from workers.dialects.instances import locate
-from workers.dialects.vertex import VertexDialect
+from workers.errors import BadRequest, summarise
+from workers.link import WINDOW
 from workers.replica.blame import find_culprit
-from workers.runtimes.base import Runtime, summarise
+from workers.runtimes.base import Runtime
 from workers.tensors import (
     RowCountError,
     Rows,
@@ -28,45 +31,80 @@ MAX_OUTPUT_BYTES = 256 << 20
 
 
 class Job:
-    """One request, from decoding to its last slice."""
+    """One request, from decoding to its last slice or chunk."""
 
-    __slots__ = ("inputs", "link", "method", "rows", "slices", "stream")
+    __slots__ = (
+        "chunks",
+        "dialect",
+        "inputs",
+        "link",
+        "method",
+        "rows",
+        "slices",
+        "stream",
+        "window",
+    )
 
-    def __init__(self, link: Any, stream: int, method: str, inputs: Rows | Tensors) -> None:
+    chunks: Iterator[bytes] | None
+    window: int
+    """How many more chunks its client has room for."""
+
+    def __init__(
+        self, link: Any, stream: int, dialect: Dialect, method: str, inputs: Rows | Tensors
+    ) -> None:
         self.link = link
         self.stream = stream
+        self.dialect = dialect
         self.method = method
         self.inputs = inputs
         self.rows = len(inputs) if isinstance(inputs, list) else count_rows(inputs)
         self.slices: tuple[Tensors, ...] = ()
+        self.chunks = None
+
+    def tensors(self) -> Tensors:
+        if isinstance(self.inputs, list):
+            self.inputs = self.dialect.stack(self.inputs)
+        return self.inputs
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [array.shape[1:] for array in self.tensors().values()]
 
 
 class Failure(NamedTuple):
     status: int
     message: str
+    error: Exception | None = None
 
 
-Result = bytes | Failure | None
-"""A reply's body, or why there is none, or None for a job that has slices left."""
+class Chunk(NamedTuple):
+    content: bytes
+
+
+Result = bytes | Failure | Chunk | None
+"""A reply's body, or why there is none. After a chunk or None, the job has more to do."""
 
 
 class Batcher:
-    def __init__(self, runtime: Runtime, dialect: VertexDialect) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        signature = runtime.signature
         self._runtime = runtime
-        self._dialect = dialect
-        self._independent = runtime.signature.independent_rows
-        self._free_sizes = any(None in field.shape for field in runtime.signature.inputs)
+        self._independent = signature.independent_rows
+        self._free_sizes = any(None in field.shape for field in signature.inputs)
+        self._merge_rows = (signature.max_rows or MERGE_ROWS) if self._independent else 0
+        self._slice_rows = signature.max_rows or SLICE_ROWS
 
     def choose(self, waiting: list[Job]) -> tuple[list[Job], list[Job]]:
         """The oldest job with those that may join it, and the rest in their order."""
         first, *others = waiting
         batch, rest = [first], []
-        room = MERGE_ROWS - first.rows if self._independent else 0
+        if (room := self._merge_rows - first.rows) <= 0:
+            return batch, others
         for job in others:
             if (
                 job.rows <= room
                 and job.method == first.method
-                and (not self._free_sizes or self._shapes(job) == self._shapes(first))
+                and job.dialect is first.dialect
+                and (not self._free_sizes or job.shapes() == first.shapes())
             ):
                 batch.append(job)
                 room -= job.rows
@@ -80,71 +118,67 @@ class Batcher:
             return [self._run_alone(batch[0])]
         try:
             counts = [job.rows for job in batch]
-            outputs = self._runtime.run(batch[0].method, self._join(batch))
+            outputs = self._runtime.run(batch[0].method, _join(batch))
             check_rows(outputs, sum(counts))
-            return list(self._dialect.encode(outputs, counts))
+            return cast(list[Result], batch[0].dialect.encode(outputs, counts))
         except Exception:
             # By halves, so that one bad request does not cost a run for each of its neighbours.
             half = len(batch) // 2
             return self.run(batch[:half]) + self.run(batch[half:])
 
-    def _tensors(self, job: Job) -> Tensors:
-        if isinstance(job.inputs, list):
-            job.inputs = self._dialect.stack(job.inputs)
-        return job.inputs
-
-    def _shapes(self, job: Job) -> list[tuple[int, ...]]:
-        return [array.shape[1:] for array in self._tensors(job).values()]
-
-    def _join(self, batch: list[Job]) -> Tensors:
-        rows: Rows = []
-        for job in batch:
-            if not isinstance(job.inputs, list):
-                return join_rows([self._tensors(job) for job in batch])
-            rows += job.inputs
-        return self._dialect.stack(rows)
-
     def _run_alone(self, job: Job) -> Result:
-        inputs, start, rows = self._tensors(job), 0, job.rows
-        if rows > SLICE_ROWS and self._independent:
-            start = len(job.slices) * SLICE_ROWS
-            inputs = take_rows(inputs, start, start + SLICE_ROWS)
-            rows = count_rows(inputs)
         try:
-            outputs = self._runtime.run(job.method, inputs)
+            if job.chunks is not None:
+                return b"" if (content := next(job.chunks, None)) is None else Chunk(content)
+            inputs, start, rows = job.tensors(), 0, job.rows
+            if rows > self._slice_rows and self._independent:
+                start = len(job.slices) * self._slice_rows
+                inputs = take_rows(inputs, start, start + self._slice_rows)
+                rows = count_rows(inputs)
+            try:
+                outputs = self._runtime.run(job.method, inputs)
+            except (MemoryError, OSError, RowCountError):
+                raise
+            except self._runtime.caller_errors as error:
+                return self._refusal(job, inputs, start, error)
             check_rows(outputs, rows)
-        except (MemoryError, OSError, RowCountError) as error:
-            return _own_fault(error)
+            if rows < job.rows:
+                return self._gather(job, outputs, rows)
+            (body,) = job.dialect.encode(outputs, [rows])
+        except BadRequest as error:
+            return Failure(400, str(error))
         except Exception as error:
-            return self._refusal(job, inputs, start, error)
-        try:
-            if rows == job.rows:
-                return self._dialect.encode(outputs, [rows])[0]
-            return self._gather(job, outputs, rows)
-        except Exception as error:
-            return _own_fault(error)
+            traceback.print_exc()
+            return Failure(500, f"The model failed ({summarise(error)}).", error)
+        if isinstance(body, bytes):
+            return body
+        job.chunks, job.window = body, WINDOW
+        return None
 
     def _gather(self, job: Job, outputs: Tensors, rows: int) -> Result:
         if sum(array.nbytes for array in outputs.values()) * job.rows > MAX_OUTPUT_BYTES * rows:
             limit = f"{MAX_OUTPUT_BYTES >> 20} MB"
-            return Failure(400, f"The predictions would pass {limit}: send fewer instances at once")
+            raise BadRequest(f"The predictions would pass {limit}: send fewer instances at once")
         job.slices += (outputs,)
-        if len(job.slices) * SLICE_ROWS < job.rows:
+        if len(job.slices) * self._slice_rows < job.rows:
             return None
-        return self._dialect.encode(join_rows(job.slices), [job.rows])[0]
+        return cast(bytes, job.dialect.encode(join_rows(job.slices), [job.rows])[0])
 
     def _refusal(self, job: Job, inputs: Tensors, start: int, error: Exception) -> Failure:
         """The replica has answered before, so it is these rows that the model will not take."""
-        where = "instances"
+        signature, where = self._runtime.signature, "instances"
         run = partial(self._runtime.run, job.method)
-        if self._independent and (culprit := find_culprit(run, inputs)):
-            where = locate(self._runtime.signature, start + culprit.row, culprit.column)
-            error = culprit.error
-        elif job.rows == 1:
-            where = locate(self._runtime.signature, 0)
-        return Failure(400, f"{where}: the model refused it ({summarise(error)})")
+        if self._independent and (culprit := find_culprit(run, inputs, signature)):
+            where, error = locate(signature, start + culprit.row, culprit.column), culprit.error
+        elif job.rows == 1 and signature.layout != "body":
+            where = locate(signature, 0)
+        return Failure(400, f"{where}: the model refused it ({summarise(error)})", error)
 
 
-def _own_fault(error: Exception) -> Failure:
-    traceback.print_exception(error)
-    return Failure(500, f"The model failed ({summarise(error)}).")
+def _join(batch: list[Job]) -> Tensors:
+    rows: Rows = []
+    for job in batch:
+        if not isinstance(job.inputs, list):
+            return join_rows([job.tensors() for job in batch])
+        rows += job.inputs
+    return batch[0].dialect.stack(rows)

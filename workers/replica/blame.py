@@ -1,13 +1,17 @@
 """Finds the row, and if it can the column, that made a model raise. Libraries name neither."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.tensors import NUMBERS, Tensors, count_rows, take_rows
+from workers.columns import Columns
+from workers.replica.samples import typical_value
+from workers.signature import Field, Signature
+from workers.tensors import Tensors, count_rows, take_rows
 
-MAX_SUSPECTS = 8
+MAX_SUSPECTS = 32
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Culprit(NamedTuple):
@@ -16,7 +20,9 @@ class Culprit(NamedTuple):
     column: int | None = None
 
 
-def find_culprit(run: Callable[[Tensors], object], inputs: Tensors) -> Culprit | None:
+def find_culprit(
+    run: Callable[[Tensors], object], inputs: Tensors, signature: Signature
+) -> Culprit | None:
     """Bisect rows that are independent and have failed together. It costs about one more run."""
 
     def error_of(rows: Tensors) -> Exception | None:
@@ -34,16 +40,25 @@ def find_culprit(run: Callable[[Tensors], object], inputs: Tensors) -> Culprit |
     row = take_rows(inputs, start, stop)
     if not (error := error_of(row)):
         return None
-    if row.keys() != {NUMBERS}:
+    if signature.layout != "columns":
         return Culprit(error, start)
 
-    values = row[NUMBERS]
-    odd = ~(np.abs(values) <= np.finfo(np.float32).max)
-    tame = np.where(odd, 1.0, values)
-    if odd.any() and not error_of({NUMBERS: tame}):
-        for column in np.flatnonzero(odd)[:MAX_SUSPECTS]:
+    fields, columns = signature.inputs, Columns(signature.inputs)
+    cells = columns.to_cells(row)
+    suspects = [at for at, field in enumerate(fields) if _is_odd(cells[0, at], field)]
+    tame = cells.copy()
+    for at in suspects:
+        tame[0, at] = typical_value(fields[at], 1.0)
+    if suspects and not error_of(columns.from_cells(tame)):
+        for at in suspects[:MAX_SUSPECTS]:
             trial = tame.copy()
-            trial[0, column] = values[0, column]
-            if own_error := error_of({NUMBERS: trial}):
-                return Culprit(own_error, start, int(column))
+            trial[0, at] = cells[0, at]
+            if own_error := error_of(columns.from_cells(trial)):
+                return Culprit(own_error, start, at)
     return Culprit(error, start)
+
+
+def _is_odd(value: Any, field: Field) -> bool:
+    if field.categories:
+        return value not in field.categories
+    return value is None or (isinstance(value, float) and not abs(value) <= _FLOAT32_MAX)

@@ -4,16 +4,29 @@ import os
 import socket
 import sys
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 from msgspec import json
 
+from workers.errors import Unservable, summarise
 from workers.lifeline import die_when_closed
-from workers.orders import Failed, Inspect, Order, Report, Serve, Started, Verify, to_line
+from workers.orders import (
+    Failed,
+    Inspect,
+    Order,
+    ReadParquet,
+    Ready,
+    Report,
+    Serve,
+    Started,
+    Verify,
+    to_line,
+)
+from workers.replica.examples import convert_parquet
 from workers.replica.inspection import inspect, verify
 from workers.replica.server import serve
-from workers.runtimes.base import Unservable, summarise
 
 
 def obey(lifeline: socket.socket) -> NoReturn:
@@ -31,6 +44,9 @@ def obey(lifeline: socket.socket) -> NoReturn:
             order: Order = json.decode(lines.readline(), type=Order)
         die_when_closed(lifeline.fileno())
         match order:
+            case ReadParquet():
+                convert_parquet(Path(order.file))
+                report(Ready())
             case Inspect():
                 report(inspect(order))
             case Verify():

@@ -1,10 +1,11 @@
 """The parts of an import that load a model or a plan, and so run in a child process."""
 
+import os
 import traceback
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from workers import runtimes
@@ -12,106 +13,117 @@ from workers.compiler import parity, storage
 from workers.compiler.models import compile_model
 from workers.compiler.plan import Plan
 from workers.compiler.steps import NoPlan
+from workers.dialects.cells import dates_in
+from workers.dialects.instances import to_tensors
+from workers.errors import BadRequest, Unservable, summarise
 from workers.orders import Inspect, Inspected, Verified, Verify
-from workers.replica.samples import answered_sample, varied
-from workers.runtimes.base import LibraryRuntime, Runtime, Unservable, summarise
-from workers.signature import Field, Signature
-from workers.tensors import (
-    NUMBERS,
-    Array,
-    RowCountError,
-    Tensors,
-    check_rows,
-    count_rows,
-    dtype_name,
-    join_rows,
-    take_rows,
-)
-
-INDEPENDENCE_ROWS = 3
-# Matrix libraries add in another order for another batch size. Mixing rows moves far more.
-INDEPENDENCE_TOLERANCE = 1e-4
+from workers.replica import gate
+from workers.replica.completing import complete_signature
+from workers.replica.declaring import declare
+from workers.replica.examples import read_examples
+from workers.replica.gate import Examples
+from workers.runtimes.base import LibraryRuntime
+from workers.runtimes.plan import PlanRuntime
+from workers.signature import Declaration, DeclaredField, Signature
+from workers.tensors import Tensors
 
 
 def inspect(order: Inspect) -> Inspected:
-    runtime = runtimes.load(Path(order.artifact), threads=1)
+    artifact = Path(order.artifact)
+    os.chdir(artifact.parent)  # Scratch, for a model that writes where it stands.
+    runtime = runtimes.load(artifact, order.source, 1, order.declaration.predictor)
     with warnings.catch_warnings(action="ignore"):  # Probes are odd rows on purpose.
-        runtime.signature = complete_signature(runtime)
         try:
-            _write_plan(runtime, Path(order.plan), Path(order.probes))
+            examples, inputs = settle_signature(
+                runtime, order.stated, order.declaration, order.examples
+            )
+        except BadRequest as error:
+            raise Unservable(f"The examples cannot be read. {error}.") from None
+        try:
+            plan = compile_model(runtime.model, runtime.signature)
+            plan.save(Path(order.plan))
+            storage.save(parity.record(runtime, plan, inputs), Path(order.probes))
             no_plan_reason = ""
         except NoPlan as reason:
             no_plan_reason = str(reason)
         except Exception as error:
             traceback.print_exc()
             no_plan_reason = f"Compiling failed ({summarise(error)})."
-    return Inspected(runtime.name, runtime.signature, runtime.libraries, no_plan_reason)
+    counts = {}
+    if examples:
+        examples.save(artifact)
+        counts = {"instances": len(examples.instances), "expected": len(examples.expected or ())}
+    return Inspected(runtime.name, runtime.signature, counts, no_plan_reason)
 
 
 def verify(order: Verify) -> Verified:
+    compiled = PlanRuntime(Plan.load(Path(order.plan)), order.signature)
     probes = storage.load(parity.Probes, Path(order.probes))
-    return Verified(parity.find_difference(Plan.load(Path(order.plan)), probes) or "")
+    return Verified(parity.find_difference(compiled, probes) or "")
 
 
-def complete_signature(runtime: Runtime) -> Signature:
-    """Add what only running the model can show."""
-    sample = answered_sample(runtime)
-    methods = {}
-    for method in runtime.signature.methods:
-        try:
-            outputs = runtime.run(method, sample)
-        except Exception:
-            continue  # A class may declare a method that this model's settings rule out.
-        methods[method] = tuple(
-            Field(name, dtype_name(array), array.shape[1:]) for name, array in outputs.items()
+def settle_signature(
+    runtime: LibraryRuntime,
+    stated: Declaration,
+    declaration: Declaration,
+    examples_file: str | None,
+) -> tuple[Examples | None, Tensors | None]:
+    """Leave the runtime with its final signature. Returns the examples, also as its inputs."""
+    shown = declare(runtime.signature, stated, hints_only=True)
+    examples = None
+    if examples_file:
+        signature, examples = read_examples(Path(examples_file), shown, declaration)
+    else:
+        signature = declare(shown, declaration)
+    if signature.layout == "body":
+        runtime.adopt(signature)
+        if examples:
+            gate.check(runtime, Examples(examples.instances))
+        return examples, None
+    if not signature.inputs:
+        raise Unservable(
+            f"The {signature.interface} does not say what it takes: it is not fitted, or it needs "
+            "--examples or --signature."
         )
-    independent = runtime.signature.independent_rows and _rows_are_independent(runtime, sample)
-    return replace(runtime.signature, methods=methods, independent_rows=independent)
 
-
-def _rows_are_independent(runtime: Runtime, sample: Tensors) -> bool:
-    """Whether rows get the same answers together as they get apart."""
-    method = runtime.signature.default_method
-    # A model that refuses the varied rows, as unseen categories say, still shows its shapes.
-    for inputs in (varied(sample, INDEPENDENCE_ROWS), join_rows([sample] * INDEPENDENCE_ROWS)):
-        rows = count_rows(inputs)
+    failures = []
+    for candidate, instances in _readings(signature, shown, declaration, examples):
+        inputs = to_tensors(instances, candidate) if instances else None
+        runtime.adopt(candidate)
         try:
-            together = runtime.run(method, inputs)
-            check_rows(together, rows)
-            apart = [runtime.run(method, take_rows(inputs, at, at + 1)) for at in range(rows)]
-        except RowCountError as error:
-            raise Unservable(f"The model does not give one answer for each row: {error}.") from None
-        except Exception:
-            continue
-        return all(
-            _close(together[name][at : at + 1], answer[name])
-            for at, answer in enumerate(apart)
-            for name in together
-        )
-    return False
+            runtime.adopt(complete_signature(runtime, inputs))
+        except Unservable as failure:
+            failures.append(failure)
+        else:
+            return examples and replace(examples, instances=instances), inputs
+    raise failures[0]
 
 
-def _close(one: Array, other: Array) -> bool:
-    if one.shape != other.shape:
-        return False
-    if one.dtype == object and isinstance(one.flat[0], dict | tuple):
-        return _close(_numbers_in(one.flat[0]), _numbers_in(other.flat[0]))
-    if one.dtype.kind != "f":
-        return bool(np.array_equal(one, other))
-    scale = np.abs(one[np.isfinite(one)]).max(initial=0)
-    return np.allclose(one, other, rtol=0, atol=INDEPENDENCE_TOLERANCE * scale, equal_nan=True)
-
-
-def _numbers_in(value: dict[object, float] | tuple[Array, ...]) -> Array:
-    return np.hstack(list(value.values()) if isinstance(value, dict) else value)
-
-
-def _write_plan(runtime: LibraryRuntime, plan_folder: Path, probes_folder: Path) -> None:
-    def library(method: str, rows: Array) -> Array:
-        return runtime.run(method, {NUMBERS: rows})["output"]
-
-    signature = runtime.signature
-    plan = compile_model(runtime.model)
-    plan.save(plan_folder)
-    probes = parity.record(library, list(signature.methods), plan, len(signature.inputs))
-    storage.save(probes, probes_folder)
+def _readings(
+    signature: Signature, shown: Signature, declaration: Declaration, examples: Examples | None
+) -> Iterator[tuple[Signature, list[object]]]:
+    """A file does not show whether the model was trained on dates or on their text. Try both."""
+    yield signature, examples.instances if examples else []
+    if not examples or signature.layout != "columns":
+        return
+    settled = {f.name for f in shown.inputs if f.dtype != "any"} | {
+        f.name for f in declaration.inputs
+    }
+    names = [field.name for field in signature.inputs]
+    rows = [
+        [one.get(n) for n in names] if isinstance(one, dict) else list(one)
+        for one in examples.instances
+    ]
+    dated = []
+    for at, field in enumerate(signature.inputs):
+        if (
+            field.dtype == "string"
+            and field.name not in settled
+            and (found := dates_in([row[at] for row in rows]))
+        ):
+            dtype, moments = found
+            dated.append(DeclaredField(field.name, dtype))
+            for row, moment in zip(rows, moments, strict=True):
+                row[at] = moment
+    if dated:
+        yield declare(signature, Declaration(tuple(dated))), list(rows)

@@ -1,24 +1,28 @@
 """Made-up rows, to learn what a model gives and to prove that a replica can answer."""
 
+from datetime import datetime
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from workers.runtimes.base import Runtime, Unservable, summarise
-from workers.signature import Signature
-from workers.tensors import NUMBERS, Array, RowCountError, Tensors, check_rows, count_rows
+from workers.columns import Columns
+from workers.errors import Unservable, summarise
+from workers.runtimes.base import Runtime
+from workers.signature import Field, Signature
+from workers.tensors import Array, RowCountError, Tensors, check_rows, count_rows
 
 # Some models refuse zero (a logarithm, say), and some an image smaller than their filters.
 _VALUES = (0.0, 1.0, 0.5)
 _FREE_SIZES = (1, 32, 224)
 
 
-def answered_sample(runtime: Runtime) -> Tensors:
-    """Inputs that the model has just answered."""
+def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
+    """Inputs that the model has just answered: the examples, or else made-up ones."""
     signature = runtime.signature
+    made_up = (_constant(signature, value, size) for size, value in product(_FREE_SIZES, _VALUES))
     errors = []
-    for free_size, value in product(_FREE_SIZES, _VALUES):
-        sample = _constant(signature, value, free_size)
+    for sample in [examples] if examples else made_up:
         try:
             check_rows(runtime.run(signature.default_method, sample), count_rows(sample))
         except RowCountError as error:
@@ -28,19 +32,36 @@ def answered_sample(runtime: Runtime) -> Tensors:
         else:
             return sample
     cause = summarise(errors[0])
-    raise Unservable(f"The model loads but fails to predict ({cause}).") from errors[0]
+    if examples:
+        raise Unservable(f"The model fails on its examples ({cause}).") from errors[0]
+    guessed = any(field.dtype == "any" and not field.unused for field in signature.inputs)
+    advice = " If its inputs are not numbers, give --examples or --signature." * guessed
+    raise Unservable(f"The model loads but fails to predict ({cause}).{advice}") from errors[0]
 
 
-def _constant(signature: Signature, value: float, free_size: int) -> Tensors:
+def _constant(signature: Signature, number: float, free_size: int) -> Tensors:
     rows = signature.batch_size or 1
     if signature.layout == "columns":
-        return {NUMBERS: np.full((rows, len(signature.inputs)), value)}
+        row = [typical_value(field, number) for field in signature.inputs]
+        return Columns(signature.inputs).from_rows([row] * rows)
     sample = {}
     for field in signature.inputs:
         shape = (rows, *(size or free_size for size in field.shape))
-        text = field.dtype == "string"
-        sample[field.name] = np.full(shape, "a" if text else value, object if text else field.dtype)
+        value = {"a": number} if field.dtype == "any" else typical_value(field, number)
+        sample[field.name] = np.full(
+            shape, value, object if field.dtype in ("any", "string") else field.dtype
+        )
     return sample
+
+
+def typical_value(field: Field, number: float) -> Any:
+    if field.categories:
+        return field.categories[0]
+    if field.dtype.startswith("datetime"):
+        return datetime(2020, 1, 1)
+    if "int" in field.dtype:
+        return int(number)
+    return {"string": "word", "bool": bool(number)}.get(field.dtype, number)
 
 
 def varied(sample: Tensors, rows: int) -> Tensors:

@@ -9,17 +9,21 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import uvloop
 
 from workers import runtimes
-from workers.dialects.instances import BadRequest
-from workers.dialects.vertex import VertexDialect
-from workers.link import CANCEL, ERROR, REPLY, Link
+from workers.compiler.plan import Plan
+from workers.dialects.base import Dialect, Typed
+from workers.dialects.raw import dialect_for
+from workers.errors import BadRequest, summarise
+from workers.link import CANCEL, CHUNK, ERROR, REPLY, REQUEST, CallHead, Link
 from workers.orders import Ready, Report, Serve
-from workers.replica.batching import Batcher, Failure, Job, Result
+from workers.replica import gate
+from workers.replica.batching import Batcher, Chunk, Failure, Job, Result
 from workers.replica.samples import answered_sample
 from workers.runtimes.base import Runtime
 from workers.runtimes.plan import PlanRuntime
@@ -27,25 +31,38 @@ from workers.runtimes.plan import PlanRuntime
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
 
+MAX_DIALECTS = 32
+
 HANG_GRACE_S = 2
 """A call still running this long after its endpoint's timeout ends the replica."""
 
 
 def serve(order: Serve, report: Callable[[Report], None]) -> None:
-    runtime = _load(order)
-    answered_sample(runtime)
+    os.chdir(order.scratch)
+    thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
+    # A predictor always runs in one thread, with no event loop in it, as its own script would.
+    threaded = order.signature.layout == "body"
+    runtime = thread.submit(_load, order).result() if threaded else _load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
-    uvloop.run(Replica(runtime).listen(order.address, lambda: report(Ready())))
+    uvloop.run(Replica(runtime, thread, threaded).listen(order.address, lambda: report(Ready())))
 
 
 def _load(order: Serve) -> Runtime:
+    """A runtime that has answered its examples, or a made-up row."""
+    artifact, signature = Path(order.artifact), order.signature
+    runtime: Runtime
     if order.plan is not None:
-        return PlanRuntime(Path(order.plan), order.signature)
-    runtime = runtimes.load(Path(order.artifact), order.threads)
-    runtime.signature = order.signature
+        runtime = PlanRuntime(Plan.load(Path(order.plan)), signature)
+    else:
+        runtime = runtimes.load(artifact, order.source, order.threads, signature.interface)
+        runtime.adopt(signature)
+    if examples := gate.Examples.load(artifact):
+        gate.check(runtime, examples)
+    elif signature.layout != "body":
+        answered_sample(runtime, None)
     return runtime
 
 
@@ -54,6 +71,8 @@ class GatewayLink(Link):
         super().__init__()
         self.replica = replica
         self.jobs: dict[int, Job] = {}
+        self.paused: set[Job] = set()
+        """Streams that wait for their clients to read."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -74,19 +93,33 @@ class GatewayLink(Link):
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
         replica = self.replica
-        if kind == CANCEL:
-            if self.jobs.pop(stream, None):
-                self.fail(stream, Failure(499, "The request was cancelled."))
-                replica.has_cancelled = True
+        if kind != REQUEST:
+            self._steer(kind, stream)
             return
         try:
-            method, inputs = replica.decode(body)
+            dialect = replica.dialect_for(head)
+            self.jobs[stream] = job = Job(self, stream, dialect, *dialect.decode(body))
         except BadRequest as error:
             self.fail(stream, Failure(400, str(error)))
+        except Exception as error:  # Else it would break the link, and every request on it.
+            traceback.print_exc()
+            self.fail(stream, Failure(500, f"The body could not be read ({summarise(error)})."))
         else:
-            self.jobs[stream] = job = Job(self, stream, method, inputs)
             replica.waiting.append(job)
             replica.timeout_s = code
+
+    def _steer(self, kind: int, stream: int) -> None:
+        if (job := self.jobs.get(stream)) is None:
+            return
+        if kind == CANCEL:
+            del self.jobs[stream]
+            self.fail(stream, Failure(499, "The request was cancelled."))
+            self.replica.has_cancelled = True
+        else:
+            job.window += 1
+            if job in self.paused:
+                self.replica.waiting.append(job)
+        self.paused.discard(job)
 
     def fail(self, stream: int, failure: Failure) -> None:
         self.queue(ERROR, stream, failure.status, b"", failure.message.encode(errors="replace"))
@@ -95,18 +128,22 @@ class GatewayLink(Link):
 class Replica:
     """Runs one batch at a time. There is no timer: a batch is whatever came during the last."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        dialect = VertexDialect(runtime.signature)
-        self.decode = dialect.decode
+    def __init__(self, runtime: Runtime, thread: ThreadPoolExecutor, threaded: bool) -> None:
+        @lru_cache(maxsize=MAX_DIALECTS)
+        def cached_dialect(head: bytes) -> Dialect:
+            return dialect_for(runtime.signature, CallHead.from_bytes(head))
+
+        self.dialect_for = cached_dialect
         self.links: set[GatewayLink] = set()
         self.changed = asyncio.Event()
         self.waiting: list[Job] = []
         self.has_cancelled = False
         self.busy = False
         self.timeout_s = 0
-        self._batcher = Batcher(runtime, dialect)
-        self._slow = False
-        self._thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
+        self._batcher = Batcher(runtime)
+        self._thread = thread
+        self._slow_s = -1.0 if threaded else SLOW_CALL_S
+        self._slow = threaded
 
     async def listen(self, address: str, on_ready: Callable[[], None]) -> None:
         """Serve until told to stop, and then until each gateway has hung up."""
@@ -143,24 +180,33 @@ class Replica:
         except BaseException:  # Such as a model's `sys.exit`. To go on would strand the batch.
             traceback.print_exc()
             os._exit(1)
-        self._slow = time.monotonic() - started > SLOW_CALL_S
+        self._slow = time.monotonic() - started > self._slow_s
         signal.alarm(0)
         return results
 
     def _finish_batch(self, batch: list[Job], results: list[Result]) -> None:
         for job, result in zip(batch, results, strict=True):
             link = job.link
-            if result is None:
-                self.waiting.append(job)
-                self.has_cancelled |= job.stream not in link.jobs
-            elif link.jobs.pop(job.stream, None) is None:
+            if job.stream not in link.jobs:
                 continue  # It was cancelled while it ran.
-            elif isinstance(result, bytes):
-                link.queue(REPLY, job.stream, 200, b"", result)
-            else:
+            if isinstance(result, bytes):
+                del link.jobs[job.stream]
+                link.queue(REPLY, job.stream, 200, _media_type(job, result), result)
+            elif isinstance(result, Failure):
+                del link.jobs[job.stream]
                 link.fail(job.stream, result)
+            elif isinstance(result, Chunk):
+                link.queue(CHUNK, job.stream, 200, _media_type(job, result.content), result.content)
+                job.window -= 1
+                (self.waiting.append if job.window else link.paused.add)(job)
+            else:
+                self.waiting.append(job)
         for link in self.links:
             link.flush()
         self.busy = bool(self.waiting)
         if self.busy:
             self._loop.call_soon(self.start_batch)  # After the loop has read any cancels.
+
+
+def _media_type(job: Job, body: bytes) -> bytes:
+    return body.media_type if type(body) is Typed else job.dialect.media_type

@@ -1,22 +1,45 @@
 """Runtimes: one for each kind of model. A library is imported only for a model that needs it."""
 
+import re
+import sys
 from importlib import import_module
 from pathlib import Path
 
-from workers.runtimes.base import LibraryRuntime, Unservable, summarise
-from workers.runtimes.formats import find_model
+from workers.errors import Unservable, summarise
+from workers.formats import FORMATS
+from workers.orders import Source
+from workers.runtimes.base import LibraryRuntime
 
 
-def load(artifact: Path, threads: int) -> LibraryRuntime:
-    """Load the model in an artifact's folder with its own library."""
-    path, file_format = find_model(artifact)
+def load(artifact: Path, source: Source, threads: int, predictor: str | None) -> LibraryRuntime:
+    path, file_format = artifact / source.file, FORMATS[source.format]
+    # Last, so that a stray file named like a library does not hide it.
+    sys.path += dict.fromkeys(map(str, (artifact / source.code, artifact, path.parent)))
+    sys.dont_write_bytecode = True  # The artifact is immutable.
+    loader = import_module(f"workers.runtimes.{file_format.loader}")
+    options = {"predictor": predictor} if source.format == "predictor" else {}
     try:
-        runtime: LibraryRuntime = import_module(file_format.loader).load(path, threads)
+        runtime: LibraryRuntime = loader.load(path, threads, **options)
     except Unservable:
         raise
     except Exception as error:
         cause = summarise(error).replace(f"{artifact}/", "")
-        raise Unservable(
-            f"{path.name} looks like {file_format.description} but does not load ({cause})."
-        ) from error
+        problem = f"looks like {file_format.description} but does not load ({cause})"
+        raise Unservable(f"{path.name} {_missing_code(error) or problem}.") from error
     return runtime
+
+
+def _missing_code(error: Exception) -> str | None:
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"needs the module {error.name}: deploy a folder that holds it, or name its package in "
+            "a requirements.txt there"
+        )
+    if found := re.search(
+        r"attribute '([\w.]+)'.*'__main__'|'__main__'.*attribute '([\w.]+)'", str(error)
+    ):
+        return (
+            f"needs {found[1] or found[2]}, which was defined in the training script: move it to a "
+            "module, import it from there, save the model again, and deploy a folder with both"
+        )
+    return None

@@ -7,14 +7,13 @@ from workers.signature import Signature
 from workers.tensors import Tensors
 
 
-class Unservable(Exception):
-    """A model that cannot be served. The message is one sentence for its owner."""
-
-
 class Runtime(ABC):
     """A loaded model. It is called by one thread at a time."""
 
     signature: Signature
+
+    caller_errors: tuple[type[Exception], ...] = (Exception,)
+    """What it raises for rows that it will not take. Anything else is its own fault."""
 
     @abstractmethod
     def run(self, method: str, inputs: Tensors) -> Tensors:
@@ -24,17 +23,13 @@ class Runtime(ABC):
 class LibraryRuntime(Runtime):
     """A model run by the library that made it.
 
-    It starts with the signature that the model declares: outputs may be empty, and
-    `independent_rows` means only that nothing is known against it. An import completes both.
+    It starts with the signature that the model itself shows: outputs are empty, inputs are empty
+    if their number is unknown, and `independent_rows` means only that nothing is known against it.
     """
 
     name: str
     model: Any
-    libraries: dict[str, str]
-    """The version of each library that the answers depend on."""
 
-
-def summarise(error: BaseException) -> str:
-    """An exception as one line, without the advice and C++ stacks that libraries append."""
-    first_line = next(iter(str(error).strip().splitlines()), "")
-    return f"{type(error).__name__}: {first_line[:400]}".rstrip(": ")
+    def adopt(self, signature: Signature) -> None:
+        """Run by this signature from now on, or raise Unservable."""
+        self.signature = signature

@@ -1,10 +1,12 @@
 """ONNX graphs, run by ONNX Runtime."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from workers.runtimes.base import LibraryRuntime, Unservable
+from workers.errors import Unservable
+from workers.runtimes.base import LibraryRuntime
 from workers.signature import Field, Signature
 from workers.tensors import Tensors, check_rows, count_rows, join_rows, of_objects, take_rows
 
@@ -14,9 +16,20 @@ _DTYPES = {"float": "float32", "double": "float64"} | {
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 }
 
+_REMEDIES = {
+    "construct locale": "needs the en_US.UTF-8 locale: install it, or export with `locale='C'`",
+    "[Ee]xternal data|file_size|No such file": "has weights in other files: deploy their folder",
+}
+
 
 def load(path: Path, threads: int) -> LibraryRuntime:
-    return OnnxRuntime(path, threads)
+    try:
+        return OnnxRuntime(path, threads)
+    except Exception as error:
+        for sign, remedy in _REMEDIES.items():
+            if re.search(sign, str(error)):
+                raise Unservable(f"{path.name} {remedy}.") from error
+        raise
 
 
 class OnnxRuntime(LibraryRuntime):
@@ -34,7 +47,6 @@ class OnnxRuntime(LibraryRuntime):
         self.model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         # Its wrapper spends a quarter of a small call on checks that the signature has made.
         self._session = self.model._sess
-        self.libraries = {"onnxruntime": onnxruntime.__version__}
 
         inputs = self.model.get_inputs()
         fields = tuple(map(_field, inputs))

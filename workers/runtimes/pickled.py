@@ -1,32 +1,37 @@
-"""A pickle, which may hold an estimator or a bare booster."""
+"""A pickle or a skops file, which may hold an estimator or a bare booster."""
 
-import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import joblib
-from sklearn.exceptions import InconsistentVersionWarning
 
-from workers.runtimes.base import LibraryRuntime, Unservable
+from workers.errors import Unservable
+from workers.formats import recognise
+from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.sklearn import EstimatorRuntime
+from workers.runtimes.tracing import library_of
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
-    sys.dont_write_bytecode = True  # The artifact is immutable.
-    sys.path.append(str(path.parent))  # For the classes that were shipped beside the model.
-    try:
+    with warnings.catch_warnings():
         # Under another version a pickle may load, and then answer differently.
-        with warnings.catch_warnings(action="error", category=InconsistentVersionWarning):
-            model = joblib.load(path)
-    except InconsistentVersionWarning as mismatch:
-        saved, installed = mismatch.original_sklearn_version, mismatch.current_sklearn_version
-        raise Unservable(
-            f"{path.name} was saved by scikit-learn {saved} and the worker has {installed}: "
-            f"train it with {installed}, or install scikit-learn=={saved} beside Roost."
-        ) from None
-
-    if type(model).__module__ == "xgboost.core":
-        from workers.runtimes.xgboost import BoosterRuntime
-
-        return BoosterRuntime(model, threads)
+        warnings.filterwarnings("error", "Trying to unpickle estimator")
+        try:
+            model = _read_skops(path) if recognise(path) == "skops" else joblib.load(path)
+        except UserWarning as mismatch:
+            versions = str(mismatch).partition(". This might")[0]
+            raise Unservable(f"{versions}: make requirements.txt name the first.") from None
+    if library_of(model) in ("xgboost", "lightgbm"):
+        runtime: LibraryRuntime = import_module(f"workers.runtimes.{library_of(model)}").wrap(
+            model, threads
+        )
+        return runtime
     return EstimatorRuntime(model, threads)
+
+
+def _read_skops(path: Path) -> Any:
+    from skops import io
+
+    return io.load(path, trusted=io.get_untrusted_types(file=path))  # No less than a pickle is.

@@ -1,16 +1,19 @@
-"""Anything with scikit-learn's estimator interface, XGBoost's wrappers included."""
+"""Anything with scikit-learn's estimator interface."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-import sklearn
 
-from workers.runtimes.base import LibraryRuntime, Unservable
+from workers.errors import Unservable, some_fields
+from workers.runtimes import tracing
+from workers.runtimes.base import LibraryRuntime
+from workers.runtimes.frames import Frames
+from workers.runtimes.tracing import library_of
 from workers.signature import Field, Signature
-from workers.tensors import NUMBERS, Tensors, of_objects
+from workers.tensors import Tensors, of_objects
 
 METHODS = (
     "predict",
@@ -20,76 +23,115 @@ METHODS = (
     "score_samples",
     "transform",
 )
+_WHOLE_INSTANCES = dict.fromkeys(tracing.TEXT_READERS, Field("text", "string")) | dict.fromkeys(
+    ("DictVectorizer", "FeatureHasher"), Field("instance", "any")
+)
+"""First steps that take a list of instances, and not a table."""
 
 
 class EstimatorRuntime(LibraryRuntime):
+    name = "scikit-learn"
+
     def __init__(self, model: Any, threads: int) -> None:
         methods = [method for method in METHODS if hasattr(model, method)]
         if not methods:
             raise Unservable(f"The file holds a {type(model).__name__}, which cannot predict.")
-        parts = list(_parts(model))
-        for part in parts:
-            if _library(part) == "xgboost" and hasattr(part, "n_jobs"):
-                part.set_params(n_jobs=threads)
-            elif hasattr(part, "n_jobs"):
-                part.n_jobs = 1  # joblib's pool costs milliseconds a call, and reorders sums.
-
         self.model = model
-        self.name = "xgboost" if _library(model) == "xgboost" else "scikit-learn"
-        self.libraries = {"scikit-learn": sklearn.__version__}
-        if any(_library(part) == "xgboost" for part in parts):
-            self.libraries["xgboost"] = sys.modules["xgboost"].__version__
-        self._names = getattr(model, "feature_names_in_", None)
+        self._parts = list(_parts(model))
+        for part in self._parts:
+            _cap_threads(part, threads)
+        self.names, width = self._columns()
+        whole = _WHOLE_INSTANCES.get(type(tracing.first_step(model)).__name__)
+        self._uses = [] if whole else tracing.trace(model, width)
+        names = [f"x{at}" for at in range(width)] if self.names is None else self.names
+        fallback = "float64" if self.names is None else "any"
+        fields = [use.to_field(str(n), fallback) for use, n in zip(self._uses, names, strict=False)]
         self.signature = Signature(
-            interface=f"{_library(model)}.{type(model).__name__}",
-            layout="columns",
-            inputs=numeric_columns(self._names, _width(model)),
-            named=self._names is not None,
+            interface=f"{library_of(model)}.{type(model).__name__}",
+            layout="tensors" if whole else "columns",
+            inputs=(whole,) if whole else tuple(fields),
+            named=bool(whole) or self.names is not None,
             methods=dict.fromkeys(methods, ()),
             classes=_classes(model),
-            independent_rows=all(map(_works_row_by_row, parts)),
+            independent_rows=all(map(tracing.works_row_by_row, self._parts)),
         )
 
+    def _columns(self) -> tuple[list[Any] | None, int]:
+        """Their names if the model has any, and how many there are if it knows."""
+        # A pipeline asks only its first step, which may be "passthrough" or keep no state.
+        for candidate in (self.model, tracing.first_step(self.model)):
+            if (width := getattr(candidate, "n_features_in_", None)) is not None:
+                names = getattr(candidate, "feature_names_in_", None)
+                return None if names is None else list(names), int(width)
+        return None, 0
+
+    def adopt(self, signature: Signature) -> None:
+        fields = signature.inputs
+        if bare := [f.name for f in fields if f.categorical and not f.categories]:
+            raise Unservable(
+                f"The model has no sound list of categories for {some_fields(bare)}: declare them, "
+                "in the order of the training data's codes, with --signature."
+            )
+        self._check_overrides(signature)
+        self.signature = signature
+        # A model that does not know its own width takes what its owner describes.
+        described = [f.name for f in fields] if signature.named and not self._uses else None
+        self._frames = Frames(
+            fields,
+            self._frame_names(self.names or described),
+            none_is_missing={at for at, use in enumerate(self._uses) if use.none_is_missing},
+            refuse_unseen=any(library_of(part) == "xgboost" for part in self._parts),
+        )
+
+    def _check_overrides(self, signature: Signature) -> None:
+        if (signature.rounds, signature.missing) != (None, None):
+            raise Unservable("Only a booster by itself can have `rounds` or `missing` declared.")
+        for part in self._parts:
+            if library_of(part) == "xgboost" and hasattr(part, "get_booster"):
+                import_module("workers.runtimes.xgboost").refuse_damaged_categories(part)
+
+    def _frame_names(self, names: list[Any] | None) -> list[Any] | None:
+        return names if self.signature.layout == "columns" else None
+
     def run(self, method: str, inputs: Tensors) -> Tensors:
-        rows = inputs[NUMBERS].copy()  # A step with `copy=False` writes into what it is given.
-        if self._names is not None:
-            import pandas
+        if self.signature.layout == "columns":
+            answer = self._call(method, self._frames.build(inputs))
+        else:
+            answer = self._call(method, next(iter(inputs.values())).tolist())
+        return to_outputs(answer)
 
-            rows = pandas.DataFrame(rows, columns=self._names, copy=False)
-        answer = getattr(self.model, method)(rows)
-        if isinstance(answer, list) and isinstance(answer[0], np.ndarray) and answer[0].ndim == 2:
-            answer = of_objects(list(zip(*answer, strict=True)))  # A matrix for each target.
-        elif scipy.sparse.issparse(answer):
-            answer = answer.toarray()
+    def _call(self, method: str, rows: Any) -> Any:
+        return getattr(self.model, method)(rows)
+
+
+def to_outputs(answer: Any) -> Tensors:
+    if type(answer) is np.ndarray:
         return {"output": np.ascontiguousarray(answer)}
+    if isinstance(answer, list) and answer and getattr(answer[0], "ndim", 0) == 2:
+        return {"output": of_objects(list(zip(*answer, strict=True)))}  # A matrix for each target.
+    if isinstance(answer, list | tuple) and not all(isinstance(v, int | float) for v in answer):
+        return {"output": of_objects(answer)}  # NumPy would turn mixed values into text.
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(answer):
+        answer = answer.toarray()
+    return {"output": np.ascontiguousarray(answer)}
 
 
-def numeric_columns(names: Sequence[str] | None, width: int) -> tuple[Field, ...]:
-    if names is None:
-        names = [f"x{column}" for column in range(width)]
-    return tuple(Field(str(name), NUMBERS) for name in names)
-
-
-def _library(part: Any) -> str:
-    return type(part).__module__.partition(".")[0]
-
-
-def _width(model: Any) -> int:
-    # A pipeline asks only its first step, which may be "passthrough" or keep no state.
-    for candidate in (model, *(step for _, step in getattr(model, "steps", ()))):
-        if (width := getattr(candidate, "n_features_in_", None)) is not None:
-            return int(width)
-    raise Unservable(
-        f"The {type(model).__name__} does not say how many features it takes: "
-        "it is not fitted, or its input is not rows of numbers."
-    )
+def _cap_threads(part: Any, threads: int) -> None:
+    if not hasattr(part, "n_jobs"):
+        return
+    if library_of(part) == "xgboost":
+        part.n_jobs = threads
+        if booster := getattr(part, "_Booster", None):
+            booster.set_param({"nthread": threads})
+    else:  # joblib's pool costs milliseconds a call, and reorders sums.
+        part.n_jobs = threads if library_of(part) == "lightgbm" else 1
 
 
 def _classes(model: Any) -> tuple[Any, ...] | None:
     classes = getattr(model, "classes_", None)
     if not isinstance(classes, np.ndarray) or classes.ndim != 1:
         return None
-    return tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    return tuple(c if isinstance(c, int | float) else str(c) for c in tracing.plain(classes))
 
 
 def _parts(model: Any) -> Iterator[Any]:
@@ -105,14 +147,8 @@ def _parts(model: Any) -> Iterator[Any]:
         elif isinstance(item, dict):
             waiting += item.values()
         elif not isinstance(item, type) and any(
-            hasattr(item, method) for method in ("fit", "predict", "predict_proba", "transform")
+            hasattr(type(item), method)
+            for method in ("fit", "predict", "predict_proba", "transform")
         ):
             yield item
             waiting += getattr(item, "__dict__", {}).values()
-
-
-def _works_row_by_row(part: Any) -> bool:
-    """The libraries' own estimators do. A user's code may look at the whole batch."""
-    function = getattr(part, "func", None)
-    elementwise = function is None or isinstance(function, np.ufunc)
-    return _library(part) in ("sklearn", "xgboost") and elementwise

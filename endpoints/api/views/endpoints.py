@@ -88,6 +88,7 @@ class DeployModel(View):
             "deployed_model_id": fields.get("id"),
             "display_name": fields.get("display_name"),
             "machine_type": fields.get("machine_type"),
+            "memory_limit_mb": fields.get("memory_limit_mb"),
         }
         operation = deployments.deploy(
             self.parent,

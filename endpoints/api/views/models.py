@@ -57,6 +57,11 @@ class Upload(View):
             if parent != self.parent:
                 raise invalid(f"parentModel must be in {self.parent}.")
         aliases = body["model"].pop("version_aliases", [])
+        files = {
+            "artifact_uri": body["model"]["artifact_uri"],
+            "examples_uri": body["model"].pop("examples_uri", None),
+            "declaration": body["model"].pop("signature", {}),
+        }
         of_model, of_version = _by_table(body["model"])
         operation = imports.upload(
             self.parent,
@@ -66,6 +71,7 @@ class Upload(View):
             of_model=of_model,
             of_version=of_version,
             aliases=aliases,
+            files=files,
         )
         return started(operation)
 

@@ -8,7 +8,7 @@ from endpoints.api.base import View
 from endpoints.api.listing import Listing
 from endpoints.api.replies import show_operation
 from endpoints.errors import not_found
-from endpoints.services import operations
+from endpoints.services import deployments, imports, operations
 
 OPERATIONS = Listing("operations", show_operation, filters={"done": "done"}, default_order="-pk")
 MAX_WAIT_S = 30
@@ -22,10 +22,13 @@ class OperationsView(View):
                 rows = rows.filter(subject=f"{kind}s/{subject_id}")
         return rows
 
-    def shown(self, wait_s: float) -> Response:
+    def find(self) -> models.Operation:
         if not (operation := self.rows().filter(operation_id=self.kwargs["operation"]).first()):
             raise not_found(f"Operation {self.kwargs['operation']}")
-        operations.wait(operation, min(wait_s, MAX_WAIT_S))
+        return operation
+
+    def shown(self, wait_s: float) -> Response:
+        operations.wait(operation := self.find(), min(wait_s, MAX_WAIT_S))
         return Response(show_operation(operation))
 
 
@@ -47,3 +50,12 @@ class WaitOperation(OperationsView):
         timeout = self.query("timeout", "timeout")
         body = requests.WaitOperation.read({"timeout": timeout} if timeout else request.data)
         return self.shown(wait_s=body["timeout"])
+
+
+class CancelOperation(OperationsView):
+    def post(self, request: Request, **_: str) -> Response:
+        operation = self.find()
+        (imports if operation.kind == operation.Kind.UPLOAD_MODEL else deployments).cancel(
+            operation
+        )
+        return Response({})

@@ -3,7 +3,9 @@
 import functools
 import json
 import os
+import re
 import ssl
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -12,13 +14,28 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import click
 
+from endpoints.errors import Code
 from endpoints.names import DEFAULT_LOCATION, DEFAULT_PROJECT, Parent
 from roost.home import Home
 
 Json = dict[str, Any]
 DEFAULT_URL = "http://127.0.0.1:8080"
 TIMEOUT_S = 3660  # Just past the longest that an endpoint may allow.
+OUTAGE_S = 60
+"""How long a wait for an operation bears with a server that is restarting."""
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Failed(click.ClickException):
+    """An operation ended in an error."""
+
+    def __init__(self, cause: str, code: int) -> None:
+        super().__init__(cause)
+        self.status = next(known.http_status for known in Code if known.number == code)
+
+
+class Unreachable(click.ClickException):
+    status = 503
 
 
 class Refused(click.ClickException):
@@ -40,9 +57,9 @@ class Client:
         self._home = home = Home.from_environment()
         own_url = home.url.read_text() if home.url.exists() else DEFAULT_URL
         self.url = (os.environ.get("ROOST_URL") or own_url).rstrip("/")
-        self._address = urlsplit(self.url)
-        if self._address.scheme not in ("http", "https"):
+        if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/.*)?", self.url):
             raise click.ClickException(f"ROOST_URL must look like {DEFAULT_URL}.")
+        self._address = urlsplit(self.url)
         # This machine's admin key is never sent to another.
         self._local = self.url == own_url or self._address.hostname in _LOOPBACK
         self._token = os.environ.get("ROOST_TOKEN", "").strip()
@@ -75,9 +92,9 @@ class Client:
                 response = connection.getresponse()
                 content = response.read()
         except ConnectionRefusedError:
-            raise click.ClickException(f"Nothing answers at {self.url}: run `roost up`.") from None
+            raise Unreachable(f"Nothing answers at {self.url}: run `roost up`.") from None
         except (OSError, HTTPException, ValueError) as error:
-            raise click.ClickException(f"The call to {self.url} failed: {error}") from None
+            raise Unreachable(f"The call to {self.url} failed: {error}") from None
         if response.status >= 300:
             raise Refused(response.status, content)
         return content
@@ -114,15 +131,31 @@ class Client:
 
     def finish(self, operation: Json) -> Json:
         """Wait for an operation, and return its result."""
-        while not operation["done"]:
-            operation = self.call("POST", f"{operation['name']}:wait", {})
+        try:
+            while not operation["done"]:
+                operation = self._wait(operation["name"])
+        except KeyboardInterrupt:
+            self.call("POST", f"{operation['name']}:cancel", {})
+            raise
         if "error" in operation:
             cause, _, details = operation["error"]["message"].partition("\n")
             if details:
-                cause += f"\nFor the traceback: roost operations describe {operation['name']}"
-            raise click.ClickException(cause)
+                cause += f"\nFor the details: roost operations describe {operation['name']}"
+            raise Failed(cause, operation["error"]["code"])
         response: Json = operation["response"]
         return response
+
+    def _wait(self, name: str) -> Json:
+        deadline = None
+        while True:
+            try:
+                return self.call("POST", f"{name}:wait", {})
+            except (Refused, Unreachable) as error:
+                deadline = deadline or time.monotonic() + OUTAGE_S
+                if error.status not in (500, 503) or time.monotonic() > deadline:
+                    later = f"It may still end. See: roost operations describe {name}"
+                    raise click.ClickException(f"{error.message}\n{later}") from None
+                time.sleep(0.5)
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,14 +1,14 @@
 """`roost deploy`: from a file to an endpoint that answers."""
 
+import json
 import re
-import secrets
 import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
@@ -16,17 +16,18 @@ from endpoints.names import (
     DEFAULT_LOCATION,
     DEFAULT_PROJECT,
     ID,
-    UPLOADS_BUCKET,
     Parent,
-    is_model_file,
 )
 from endpoints.policies.traffic import NEW_MODEL, Split, share_out
-from roost.cli.client import Client, Json, with_client
+from roost.cli.client import Client, Failed, Json, Refused, with_client
 from roost.cli.output import last_part, progress, say, show_json
 from roost.cli.traffic import ReplicaRange, show_deployed_models
+from roost.cli.upload import uri_of
 from roost.home import Home
 
-_CHUNK_BYTES = 1 << 20
+SHOWN_INPUTS = 8
+
+T = TypeVar("T")
 
 
 def _check_id(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -48,21 +49,59 @@ def _check_id(context: click.Context, parameter: click.Parameter, value: str | N
 )
 @click.option("--replicas", type=ReplicaRange(), default="1", show_default=True)
 @click.option("--public", is_flag=True, help="Let anyone predict, with no key.")
+@click.option(
+    "--examples",
+    metavar="FILE",
+    help="CSV, Parquet or JSON Lines. A column `expected` gates the deploy.",
+)
+@click.option(
+    "--signature", type=click.File("rb"), help="JSON that declares or corrects the inputs."
+)
+@click.option("--method", help="What answers by default, such as predict_proba.")
+@click.option("--predictor", metavar="MODULE.CLASS", help="[default: the class in predictor.py]")
+@click.option("--memory", type=click.IntRange(1), metavar="MB", help="The limit for each replica.")
 @with_client
 def deploy(client: Client, source: str, endpoint: str, model: str | None, **options: Any) -> None:
     """Import a model file or folder as a new version, and deploy it."""
-    version, deployed = deploy_source(client, source, endpoint, model or endpoint, **options)
+    declared = _declared(
+        options.pop("signature"), {k: options.pop(k) for k in ("method", "predictor")}
+    )
+    version, deployed = deploy_source(
+        client, source, endpoint, model or endpoint, declared, **options
+    )
     result = client.call("GET", client.endpoint(endpoint))
     url = f"{client.url}/v1/{result['name']}:predict"
     if client.as_json:
         show_json({"url": url, "deployedModel": deployed, "model": version, "endpoint": result})
         return
-    how = "compiled." if version["compiled"] else f"run by its library. {version['noPlanReason']}"
-    say(f"Version {version['versionId']}: {version['signature']['interface']}, {how}")
+    _show_version(version)
     show_deployed_models(result)
+    split = result["trafficSplit"]
+    if not split.get(deployed["id"]):
+        say(f"It has no traffic. To give it all: roost traffic {endpoint} {deployed['id']}=100")
+        return
     say(f"It answers at {url}")
-    if 0 in result["trafficSplit"].values():
+    if 0 in split.values():
         say(f"To stop what has no traffic: roost undeploy {endpoint} --idle")
+
+
+def _declared(file: BinaryIO | None, flags: Json) -> Json:
+    try:
+        return {**(json.load(file) if file else {}), **{k: v for k, v in flags.items() if v}}
+    except (TypeError, ValueError) as error:
+        raise click.ClickException(f"--signature must hold a JSON object: {error}") from None
+
+
+def _show_version(version: Json) -> None:
+    signature, examples = version["signature"], version["examples"]
+    how = "compiled." if version["compiled"] else f"run as it is. {version['noPlanReason']}"
+    say(f"Version {version['versionId']}: {signature['interface']}, {how}")
+    if inputs := [f"{field['name']} {field['dtype']}" for field in signature["inputs"]]:
+        more = f" and {len(inputs) - SHOWN_INPUTS} more" * (len(inputs) > SHOWN_INPUTS)
+        say(f"It takes {', '.join(inputs[:SHOWN_INPUTS])}{more}.")
+    if examples:
+        checked = "all as expected" if examples["expected"] else "which have no column `expected`"
+        say(f"It answered {examples['instances']:,} examples, {checked}.")
 
 
 def deploy_source(
@@ -70,35 +109,54 @@ def deploy_source(
     source: str,
     endpoint_id: str,
     model_id: str,
+    declared: Json,
     *,
-    traffic: int,
-    replicas: Json,
-    public: bool,
+    traffic: int = 100,
+    replicas: Json | None = None,
+    public: bool = False,
+    examples: str | None = None,
+    memory: int | None = None,
 ) -> tuple[Json, Json]:
     """The new version, and the deployed model."""
     name = client.endpoint(endpoint_id)
     _split_for(client.find(name), traffic)  # To refuse before the long part.
-    uri = source if "://" in source else _upload(client, Path(source).expanduser())
-    with progress("Importing"):
-        version = _import(client, uri, model_id)
+
+    def import_version() -> str:
+        model: Json = {"displayName": model_id, "signature": declared}
+        model["examplesUri"] = uri_of(client, examples) if examples else None
+        with_artifact = model | {"artifactUri": uri_of(client, source)}
+        with progress("Importing"):
+            return _import(client, with_artifact, model_id)
+
+    def find_endpoint() -> Json:
+        new = f"{client.parent}/endpoints", {"displayName": endpoint_id}
+        return client.find(name) or client.finish(client.call("POST", *new, endpointId=endpoint_id))
+
+    version = _again_if_taken(import_version)
     with progress("Starting replicas"):
-        endpoint = client.find(name) or client.finish(
-            client.call(
-                "POST",
-                f"{client.parent}/endpoints",
-                {"displayName": endpoint_id},
-                endpointId=endpoint_id,
-            )
-        )
         request = {
-            "deployedModel": {"model": version, "dedicatedResources": replicas},
-            "trafficSplit": _split_for(endpoint, traffic),
+            "deployedModel": {
+                "model": version,
+                "dedicatedResources": replicas,
+                "memoryLimitMb": memory,
+            },
+            "trafficSplit": _split_for(_again_if_taken(find_endpoint), traffic),
         }
         deployed = client.finish(client.call("POST", f"{name}:deployModel", request))
         if public:
             client.call("PATCH", name, {"public": True}, updateMask="public")
     aliases = {"versionAliases": ["default"] if traffic == 100 else []}
     return client.call("POST", f"{version}:mergeVersionAliases", aliases), deployed["deployedModel"]
+
+
+def _again_if_taken(find_or_create: Callable[[], T]) -> T:
+    """Another deploy may create the same model or endpoint first."""
+    try:
+        return find_or_create()
+    except (Failed, Refused) as error:
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+        return find_or_create()
 
 
 def _split_for(endpoint: Json | None, percent: int) -> Split:
@@ -110,35 +168,9 @@ def _split_for(endpoint: Json | None, percent: int) -> Split:
     return {NEW_MODEL: 100} if percent else {}
 
 
-def _upload(client: Client, path: Path) -> str:
-    if not path.exists():
-        raise click.ClickException(f"{path} does not exist.")
-    folder = path if path.is_dir() else path.parent
-    found = (file for file in path.rglob("*") if is_model_file(file, folder))
-    files = [file for file in found if file.is_file()] if path.is_dir() else [path]
-    if not files:
-        raise click.ClickException(f"{path} holds no files.")
-    total, sent = max(1, sum(file.stat().st_size for file in files)), 0
-
-    def chunks(file: Path) -> Iterator[bytes]:
-        nonlocal sent
-        with file.open("rb") as content:
-            while chunk := content.read(_CHUNK_BYTES):
-                sent += len(chunk)
-                yield chunk
-
-    prefix = secrets.token_hex(8)
-    with progress(f"Uploading {path.resolve().name}", lambda: f"{sent * 100 // total}%"):
-        for file in files:
-            name = f"{prefix}/{file.relative_to(folder)}"
-            route = f"/upload/storage/v1/b/{UPLOADS_BUCKET}/o"
-            client.send("POST", route, chunks(file), uploadType="media", name=name)
-    return f"gs://{UPLOADS_BUCKET}/{prefix}" + ("" if path.is_dir() else f"/{path.name}")
-
-
-def _import(client: Client, uri: str, model_id: str) -> str:
+def _import(client: Client, model: Json, model_id: str) -> str:
     name = client.model(model_id)
-    request: Json = {"model": {"displayName": model_id, "artifactUri": uri}}
+    request: Json = {"model": model}
     request |= {"parentModel": name} if client.find(name) else {"modelId": model_id}
     result = client.finish(client.call("POST", f"{client.parent}/models:upload", request))
     return f"{result['model']}@{result['modelVersionId']}"
@@ -153,8 +185,7 @@ def demo() -> None:
         with tempfile.TemporaryDirectory() as folder:
             file = f"{folder}/iris.joblib"
             subprocess.run([sys.executable, "-P", "-m", "roost.demo", file], check=True)
-            one = {"minReplicaCount": 1}
-            deploy_source(client, file, "demo", "demo", traffic=100, replicas=one, public=False)
+            deploy_source(client, file, "demo", "demo", {})
     key = f"$(cat {shlex.quote(str(home.token))})" if home.token.exists() else "$ROOST_TOKEN"
     say(
         f"\nThe endpoint `{last_part(name)}` names an iris from four measurements. Try it:\n\n"

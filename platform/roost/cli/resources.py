@@ -105,6 +105,18 @@ def describe_model(client: Client, model: str) -> None:
     show_json(client.call("GET", client.model(model)))
 
 
+@models.command("alias", context_settings={"ignore_unknown_options": True})
+@click.argument("model", metavar="MODEL@VERSION")
+@click.argument("aliases", nargs=-1, required=True)
+@with_client
+def alias_version(client: Client, model: str, aliases: tuple[str, ...]) -> None:
+    """Move aliases, such as `default`, to a version. One that starts with - is removed."""
+    found = client.call(
+        "POST", f"{client.model(model)}:mergeVersionAliases", {"versionAliases": aliases}
+    )
+    show_json(found) if client.as_json else say(", ".join(found["versionAliases"]))
+
+
 @models.command("delete")
 @click.argument("model", metavar="MODEL[@VERSION]")
 @with_client
@@ -115,7 +127,7 @@ def delete_model(client: Client, model: str) -> None:
 
 @click.group()
 def operations() -> None:
-    """List and describe imports, deploys and other long work."""
+    """List, describe and cancel imports, deploys and other long work."""
 
 
 def _state(operation: Json) -> str:
@@ -149,6 +161,17 @@ def describe_operation(client: Client, operation: str) -> None:
         say(found["error"]["message"])
     else:
         show_json(found)
+
+
+@operations.command("cancel")
+@click.argument("operation")
+@with_client
+def cancel_operation(client: Client, operation: str) -> None:
+    """Stop an import, or a deploy or scaling that is waiting for its replicas."""
+    name = client.name("operations", operation)
+    client.call("POST", f"{name}:cancel", {})
+    found = client.call("GET", name)
+    show_json(found) if client.as_json else say(_state(found))
 
 
 COMMANDS = [endpoints, list_endpoints, models, operations]

@@ -1,6 +1,7 @@
 """The commands that run Roost's processes."""
 
 import os
+import resource
 import socket
 from collections.abc import Callable
 from functools import wraps
@@ -12,6 +13,7 @@ import click
 from roost import listeners
 from roost.home import Home
 
+OPEN_FILES = 16384
 _PORT = click.IntRange(0, 65535)
 
 
@@ -52,15 +54,20 @@ _with_name = click.option(
 )
 
 
-def _set_up_django() -> None:
+def _set_up_process() -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
 
+    # Each connection and each replica holds files open, and the usual limit is 1,024 or less.
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if ceiling == resource.RLIM_INFINITY else min(OPEN_FILES, ceiling)
+    if 0 < allowed < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, ceiling))
     os.environ["DJANGO_SETTINGS_MODULE"] = "roost.settings"
     try:
         django.setup()
     except (ImproperlyConfigured, ValueError) as error:
-        raise click.ClickException(f"A ROOST_* setting is wrong: {error}") from None
+        raise click.ClickException(f"A setting is wrong: {error}") from None
 
 
 @click.command()
@@ -79,7 +86,7 @@ def up(**options: Any) -> None:
 @click.option("--new-admin-key", is_flag=True, help="Replace the key `admin`, as when it is lost.")
 def migrate(new_admin_key: bool) -> None:
     """Prepare the database, the first key and the certificate. `up` does this itself."""
-    _set_up_django()
+    _set_up_process()
     from django.db import OperationalError
 
     from endpoints.errors import ApiError
@@ -109,7 +116,7 @@ def gateway(
     else:
         plain = listeners.listen(host, port, "--port")
         secure = listeners.listen(host, tls_port, "--tls-port")
-    _set_up_django()
+    _set_up_process()
     from roost.gateway import server
 
     server.run(name, plain, secure)
@@ -120,7 +127,7 @@ def gateway(
 @_with_name
 def control(name: str) -> None:
     """Run only the control plane."""
-    _set_up_django()
+    _set_up_process()
     from roost import control
 
     control.run(name)
@@ -131,7 +138,7 @@ def control(name: str) -> None:
 @_with_name
 def worker(name: str) -> None:
     """Run only a worker."""
-    _set_up_django()
+    _set_up_process()
     from roost import worker
 
     worker.run(name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from endpoints.policies.placement import MAX_REPLICAS
 from endpoints.policies.traffic import share_out
 from roost.cli.client import Client, Json, with_client
 from roost.cli.output import last_part, progress, say, show_json, show_table
@@ -21,8 +22,10 @@ class ReplicaRange(click.ParamType[Json]):
         if not (found := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", value)):
             self.fail("give a count such as 2, or a range such as 1:4.", param, ctx)
         least, most = int(found[1]), int(found[2] or found[1])
-        if most < max(1, least):
-            self.fail("the maximum must be at least 1, and at least the minimum.", param, ctx)
+        if not max(1, least) <= most <= MAX_REPLICAS:
+            self.fail(
+                f"the maximum must be 1 to {MAX_REPLICAS}, and at least the minimum.", param, ctx
+            )
         return {"minReplicaCount": least, "maxReplicaCount": most}
 
 
@@ -119,8 +122,14 @@ def undeploy(
         leaving = [_resolve(current, deployed_model)]
     for deployed_id in leaving:
         request: Json = {"deployedModelId": deployed_id}
-        if share.pop(deployed_id) and any(share.values()):
-            request["trafficSplit"] = share = share_out(share, 100)
+        if share.pop(deployed_id) and share:
+            if len(share) > 1 and not any(share.values()):
+                raise click.ClickException(
+                    f"Choose who takes its traffic: roost traffic {endpoint} @VERSION=100"
+                )
+            request["trafficSplit"] = share = (
+                share_out(share, 100) if len(share) > 1 else dict.fromkeys(share, 100)
+            )
         with progress(f"Draining {deployed_id}"):
             client.finish(client.call("POST", f"{name}:undeployModel", request))
     _show(client, name)

@@ -8,7 +8,8 @@ from endpoints import staging
 from endpoints.errors import ApiError, Code
 from endpoints.policies.access import Action, authorise
 from roost.gateway import metrics
-from roost.gateway.bodies import BodyReader, is_gzipped
+from roost.gateway.bodies import BodyReader, chunks_of, is_gzipped
+from roost.gateway.calls import Call
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import (
     JSON,
@@ -34,10 +35,15 @@ class GatewayApp:
         self._dispatcher = dispatcher
         self._relay = relay
         self._bodies = BodyReader(max_body_bytes)
+        self._control_bodies = BodyReader(MAX_CONTROL_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = dict(scope["headers"]), scope["path"]
         try:
+            if b"upgrade" in headers:
+                raise ApiError(
+                    Code.INVALID_ARGUMENT, "Roost speaks HTTP/1.1: send no Upgrade header."
+                )
             if target := parse_target(scope["raw_path"] + b"?" + scope["query_string"]):
                 await self._infer(scope["method"], target, headers, receive, send)
             elif path == "/healthz":
@@ -49,9 +55,14 @@ class GatewayApp:
             elif path.startswith("/upload/"):
                 # Control would write the whole body to disk before it looked at the key.
                 authorise(self._dispatcher.grant_of(headers), Action.ADMINISTER)
-                await self._relay.forward(scope, receive, send, staging.MAX_OBJECT_BYTES)
+                await self._relay.forward(
+                    scope, chunks_of(receive, headers, staging.MAX_OBJECT_BYTES), send
+                )
             else:
-                await self._relay.forward(scope, receive, send, MAX_CONTROL_BODY_BYTES)
+                # Whole, since Django REST framework takes a body of unknown length for none.
+                await self._relay.forward(
+                    scope, await self._control_bodies.read(receive, headers), send
+                )
         except ApiError as error:
             await _send(send, error_reply(error))
         except Disconnected:
@@ -70,24 +81,52 @@ class GatewayApp:
             await _send(send, self._dispatcher.refuse(error))
             return
 
-        answered: asyncio.Future[Reply] = asyncio.Future()
-        call = self._dispatcher.dispatch(ticket, body, lambda *reply: answered.set_result(reply))
+        # Chunks, then the last word. The replica's window bounds how many can wait here.
+        parts: asyncio.Queue[tuple[bool, Reply]] = asyncio.Queue()
+        call = self._dispatcher.dispatch(
+            ticket, body, lambda *last: parts.put_nowait((False, last))
+        )
+        call.on_chunk = lambda *chunk: parts.put_nowait((True, chunk))
         del body
         # With the body read, all that is left to receive is a disconnect.
         gone: asyncio.Future[Any] = asyncio.ensure_future(receive())
+        gone.add_done_callback(lambda _: call.cancel())
         try:
-            await asyncio.wait([answered, gone], return_when=asyncio.FIRST_COMPLETED)
+            is_chunk, reply = await parts.get()
+            if is_chunk:
+                await _stream(send, call, reply, parts)
+            else:
+                await _send_as_asked(send, reply, headers)
         finally:
             gone.cancel()
-            call.cancel()
 
-        status, reply_headers, reply = answered.result()
-        # Compressing pays only on a slow network, which is what a gzipped request suggests.
-        if is_gzipped(headers) and b"gzip" in headers.get(b"accept-encoding", b""):
-            reply = await asyncio.to_thread(gzip.compress, reply, compresslevel=1)
-            await _send(send, (status, reply_headers, reply), (b"content-encoding", b"gzip"))
-        else:
-            await _send(send, (status, reply_headers, reply))
+
+async def _stream(
+    send: Send, call: Call, first: Reply, parts: asyncio.Queue[tuple[bool, Reply]]
+) -> None:
+    status, headers, body = first
+    unbuffered = (b"x-accel-buffering", b"no")  # For a proxy in front.
+    await send(
+        {"type": "http.response.start", "status": status, "headers": [*headers.pairs, unbuffered]}
+    )
+    is_chunk = True
+    while is_chunk:
+        await send({"type": "http.response.body", "body": body, "more_body": True})
+        call.take_chunk()
+        is_chunk, (status, _, body) = await parts.get()
+    # After a failure the stream is left unended, which is how HTTP says that it was cut short.
+    if status == 200:
+        await send({"type": "http.response.body", "body": body})
+
+
+async def _send_as_asked(send: Send, reply: Reply, asked: RequestHeaders) -> None:
+    # Compressing pays only on a slow network, which is what a gzipped request suggests.
+    if is_gzipped(asked) and b"gzip" in asked.get(b"accept-encoding", b""):
+        status, headers, body = reply
+        body = await asyncio.to_thread(gzip.compress, body, compresslevel=1)
+        await _send(send, (status, headers, body), (b"content-encoding", b"gzip"))
+    else:
+        await _send(send, reply)
 
 
 async def _send(send: Send, reply: Reply, *more_headers: tuple[bytes, bytes]) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import orjson
 
 from endpoints.errors import ApiError, Code
-from roost.gateway.http import Headers, Respond, Target, error_reply
+from roost.gateway.http import Headers, Respond, Ticket, error_reply
 from roost.gateway.metrics import LATENCY_BOUNDS_S
-from workers.link import CANCEL
+from workers.link import CANCEL, TAKEN
 
 if TYPE_CHECKING:
     from roost.gateway.pools import Pool, ReplicaLink
@@ -19,28 +19,29 @@ class Call:
     __slots__ = (
         "deadline",
         "link",
+        "on_chunk",
         "pool",
         "respond",
         "seconds",
         "size",
         "started",
         "stream",
-        "target",
+        "ticket",
     )
 
+    on_chunk: Respond
+    """Set by a front that can stream."""
     link: "ReplicaLink | None"
     stream: int
     seconds: float
     """How long the caller waited."""
 
-    def __init__(
-        self, pool: "Pool", target: Target, size: int, timeout_s: float, respond: Respond
-    ) -> None:
+    def __init__(self, pool: "Pool", ticket: Ticket, size: int, respond: Respond) -> None:
         self.pool = pool
-        self.target = target
+        self.ticket = ticket
         self.size = size
         self.started = started = monotonic()
-        self.deadline = started + timeout_s
+        self.deadline = started + ticket.timeout_s
         self.respond: Respond | None = respond
         self.link = None
 
@@ -55,15 +56,24 @@ class Call:
             counters.latencies[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
             counters.seconds += seconds
 
-    def succeed(self, body: bytes) -> None:
+    def succeed(self, media_type: bytes, body: bytes) -> None:
         pool = self.pool
-        if self.target.verb == b"predict":
+        if self.ticket.target.verb == "predict":
             body = body[:-1] + pool.predict_ending
-        self.answer(200, pool.headers, body)
+        self.answer(200, pool.headers_for(media_type) if media_type else pool.headers, body)
+
+    def take_chunk(self) -> None:
+        """The client has a chunk, so the replica may make another."""
+        self._tell_replica(TAKEN)
+
+    def _tell_replica(self, kind: int) -> None:
+        if self.link is not None:
+            self.link.queue(kind, self.stream, 0, b"", b"")
+            self.link.flush()
 
     def fail(self, status: int, message: str) -> None:
         """With what the replica said."""
-        if status == 400 and not self.target.status_errors:
+        if status == 400 and not self.ticket.target.status_errors:
             body = orjson.dumps({"error": message})
         else:
             body = orjson.dumps(ApiError(Code.of_http_status(status), message).to_json())
@@ -76,9 +86,7 @@ class Call:
         self.answer(*error_reply(error))
         if self.link is None:
             self.pool.release(self)
-        else:
-            self.link.queue(CANCEL, self.stream, 0, b"", b"")
-            self.link.flush()
+        self._tell_replica(CANCEL)
 
     def cancel(self) -> None:
         self.abandon(ApiError(Code.CANCELLED, "The client has gone."))

@@ -10,11 +10,21 @@ from typing import NamedTuple
 from endpoints.errors import ApiError, failed_precondition, invalid, not_found
 from endpoints.policies.access import Action, Grant, authorise, key_digest
 from roost.gateway.calls import Call
-from roost.gateway.http import Reply, RequestHeaders, Respond, Target, credentials_of, error_reply
+from roost.gateway.http import (
+    Reply,
+    RequestHeaders,
+    Respond,
+    Target,
+    Ticket,
+    credentials_of,
+    error_reply,
+)
 from roost.gateway.pools import Pool
 from roost.gateway.routes import RouteTable
+from workers.link import CallHead
 
 PIN_HEADER = b"x-vertex-ai-deployed-model-id"
+METHOD_HEADER = b"x-roost-method"
 TIMEOUT_HEADER = b"x-server-timeout"
 EXPIRY_S = 0.02
 """Deadlines are checked this often. A timer for each call would cost more than routing it."""
@@ -26,14 +36,6 @@ class Route(NamedTuple):
     public: bool
     pools: dict[str, Pool]
     by_percent: list[Pool]
-
-
-class Ticket(NamedTuple):
-    """All that a request's head decides. It holds until routes or keys change."""
-
-    target: Target
-    by_percent: list[Pool]
-    timeout_s: float
 
 
 class Dispatcher:
@@ -80,17 +82,16 @@ class Dispatcher:
         timeout_s: float = by_percent[0].timeout_s
         if TIMEOUT_HEADER in headers:
             timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
-        return Ticket(target, by_percent, timeout_s)
+        return Ticket(target, _head_for_replica(target, headers), by_percent, timeout_s)
 
     def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call:
         """`respond` is called exactly once, possibly before this returns."""
-        target, by_percent, timeout_s = ticket
-        pool = by_percent[int(random() * 100)]
+        pool = ticket.by_percent[int(random() * 100)]
         if pool not in self._busy:
             if not self._busy:
                 asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
             self._busy.add(pool)
-        call = Call(pool, target, len(body), timeout_s, respond)
+        call = Call(pool, ticket, len(body), respond)
         pool.submit(call, body)
         return call
 
@@ -105,6 +106,13 @@ class Dispatcher:
         self._busy = {pool for pool in self._busy if pool.open_calls}
         if self._busy:
             asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
+
+
+def _head_for_replica(target: Target, headers: RequestHeaders) -> bytes:
+    """Only these few headers, so never a key or a cookie."""
+    names = [METHOD_HEADER] + [b"content-type", b"accept"] * (target.verb != "predict")
+    values = (headers.get(name, b"")[:256].decode("latin-1") for name in names)
+    return CallHead(target.verb, *values).to_bytes()
 
 
 def _pinned(route: Route, header: bytes) -> Pool:

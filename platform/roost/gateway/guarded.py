@@ -1,6 +1,7 @@
 """Uvicorn's protocol, with the limits that it lacks: on heads, slow clients and connections."""
 
 import asyncio
+import re
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -16,6 +17,9 @@ MIN_BYTES_PER_PERIOD = 4096
 
 IDLE_PERIODS = 22
 """Longer than clients and load balancers keep a connection, so that it is they who close it."""
+
+# Java's client and `curl --http2` offer HTTP/2 this way, and the parser would then drop the body.
+_UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*", re.IGNORECASE)
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -44,6 +48,8 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self.received_bytes += len(data)
+        if not self.receiving and (end := data.find(b"\r\n\r\n")) > 0:
+            data = _UPGRADE.sub(b"", data[:end]) + data[end:]
         requests = self.requests
         super().data_received(data)
         if self._head_bytes is not None and requests == self.requests:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import httptools
 
 from endpoints.errors import ApiError
-from roost.gateway.dispatcher import Dispatcher, Ticket
-from roost.gateway.http import parse_target
+from roost.gateway.dispatcher import Dispatcher
+from roost.gateway.http import Ticket, parse_target
 
 HEAD_END = b"\r\n\r\n"
 MAX_PLAIN_HEAD_BYTES = 4096
@@ -61,6 +61,7 @@ class PlainHeads(dict[bytes, PlainHead | None]):
             target, size = parse_target(head.url), int(head.fields.get(b"content-length", 0))
             if not (
                 target
+                and target.verb != "streamRawPredict"
                 and head.complete
                 and head.keeps_alive
                 and 0 < size <= MAX_PLAIN_BODY_BYTES

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 import orjson
 
 from endpoints.errors import ApiError
 from endpoints.names import ID
+
+if TYPE_CHECKING:
+    from roost.gateway.pools import Pool
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -17,7 +20,7 @@ Send = Callable[[Message], Awaitable[None]]
 RequestHeaders = Mapping[bytes, bytes]
 
 _INFERENCE = re.compile(
-    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID})):(predict|rawPredict)"
+    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID})):(predict|rawPredict|streamRawPredict)"
 )
 
 
@@ -27,7 +30,7 @@ class Target(NamedTuple):
     name: str
     project: str
     endpoint_id: str
-    verb: bytes
+    verb: str
     status_errors: bool
     """Whether the client is one of Google's generated ones, which know only one form of error."""
 
@@ -37,7 +40,17 @@ def parse_target(url: bytes) -> Target | None:
     if not (found := _INFERENCE.fullmatch(unquote(path.decode("latin-1")))):
         return None
     status_errors = b"$alt" in query or b"%24alt" in query
-    return Target(found[1], found[2], found[3], found[4].encode(), status_errors)
+    return Target(found[1], found[2], found[3], found[4], status_errors)
+
+
+class Ticket(NamedTuple):
+    """All that a request's head decides. It holds until routes or keys change."""
+
+    target: Target
+    head: bytes
+    """For the replica."""
+    by_percent: "list[Pool]"
+    timeout_s: float
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:
@@ -48,7 +61,8 @@ class Headers:
     """A reply's headers, ready for either front."""
 
     def __init__(self, fields: Mapping[str, str]) -> None:
-        self.pairs = [(name.encode(), value.encode()) for name, value in fields.items()]
+        self.fields = dict(fields)
+        self.pairs = [(name.encode(), value.encode("latin-1")) for name, value in fields.items()]
         self.block = b"".join(b"%s: %s\r\n" % pair for pair in self.pairs)
 
 

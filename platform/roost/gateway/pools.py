@@ -13,7 +13,7 @@ from roost.gateway.calls import Call
 from roost.gateway.http import JSON_TYPE, Headers, error_reply
 from roost.gateway.metrics import Counters
 from roost.gateway.routes import DeployedRow, EndpointRow
-from workers.link import REPLY, REQUEST, Link
+from workers.link import CHUNK, REPLY, REQUEST, Link
 
 MAX_CALLS_PER_REPLICA = 1024
 MAX_OPEN_BYTES = 256 << 20
@@ -49,7 +49,7 @@ class ReplicaLink(Link):
         call.stream = stream = next(self._streams)
         self.calls[stream] = call
         self.backlog += 1
-        self.queue(REQUEST, stream, self.pool.timeout_s, call.target.verb, body)
+        self.queue(REQUEST, stream, self.pool.timeout_s, call.ticket.head, body)
         frames = len(self.outbox) // 2
         if self.backlog == 1 or frames >= FRAMES_PER_WRITE:
             self.flush()  # An idle replica should not wait for company.
@@ -65,11 +65,14 @@ class ReplicaLink(Link):
         return True
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
+        if kind == CHUNK:
+            self.calls[stream].on_chunk(code, self.pool.headers_for(head), body)
+            return
         call = self.calls.pop(stream)
         self.backlog -= 1
         self.pool.release(call)
         if kind == REPLY:
-            call.succeed(body)
+            call.succeed(head, body)
         else:
             call.fail(code, body.decode())
         self.quick = call.seconds < QUICK_S
@@ -117,6 +120,7 @@ class Pool:
                 "X-Vertex-AI-Deployed-Model-Id": deployed.deployed_model_id,
                 "X-Vertex-AI-Model": deployed.model,
                 "X-Vertex-AI-Model-Version-Id": deployed.version_id,
+                "Content-Security-Policy": "sandbox",  # A model's reply is never a page of Roost's.
             }
         )
         origin = {
@@ -127,6 +131,9 @@ class Pool:
         }
         self.predict_ending = b"," + orjson.dumps(origin)[1:]
         self.connect(deployed.addresses)
+
+    def headers_for(self, media_type: bytes) -> Headers:
+        return Headers(self.headers.fields | {"Content-Type": media_type.decode("latin-1")})
 
     def connect(self, addresses: frozenset[str]) -> None:
         self._max_calls = MAX_CALLS_PER_REPLICA * max(1, len(addresses))

@@ -1,10 +1,11 @@
 """Passes everything that is not inference to control."""
 
+from collections.abc import AsyncIterator
+
 import httpcore
 
 from endpoints.errors import ApiError, Code
-from roost.gateway.bodies import chunks_of
-from roost.gateway.http import Receive, Scope, Send
+from roost.gateway.http import Scope, Send
 
 MAX_CONNECTIONS = 256
 _TIMEOUTS_S = {"pool": 5.0, "connect": 5.0, "write": 60.0, "read": 600.0}
@@ -19,15 +20,18 @@ class Relay:
             uds=control_socket, max_connections=MAX_CONNECTIONS, max_keepalive_connections=0
         )
 
-    async def forward(self, scope: Scope, receive: Receive, send: Send, limit_bytes: int) -> None:
+    async def forward(self, scope: Scope, body: bytes | AsyncIterator[bytes], send: Send) -> None:
         headers = {name: value for name, value in scope["headers"] if name not in _HOP_BY_HOP}
+        if isinstance(body, bytes):  # It has been inflated and measured anew.
+            headers.pop(b"content-encoding", None)
+            headers[b"content-length"] = b"%d" % len(body)
         target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
         try:
             reply = await self._connections.request(
                 scope["method"],
                 httpcore.URL(scheme=b"http", host=b"control", target=target),
                 headers=list(headers.items()),
-                content=chunks_of(receive, headers, limit_bytes),
+                content=body,
                 extensions={"timeout": _TIMEOUTS_S},
             )
         except _FAILURES:

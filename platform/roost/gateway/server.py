@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import resource
 import socket
 import ssl
 from contextlib import suppress
@@ -17,7 +16,6 @@ from django.db import Error as DatabaseError
 from endpoints.services import fleet
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
-from roost.gateway.guarded import MAX_CONNECTIONS
 from roost.gateway.heads import PlainHeads
 from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
@@ -91,9 +89,4 @@ class Gateway(uvicorn.Server):
 
 
 def run(name: str, plain: socket.socket, secure: socket.socket) -> None:
-    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * MAX_CONNECTIONS
-    if allowed < wanted:
-        limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, ceiling))
     uvloop.run(Gateway(name, secure).serve([plain]))

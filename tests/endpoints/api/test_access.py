@@ -29,6 +29,7 @@ ALLOWED = {
     "GET operations": "project",
     "GET endpoints/e/operations/1": "project endpoint",
     "POST models/m/operations/1:wait": "project",
+    "POST operations/1:cancel": "",
     "GET /v1/keys": "",
     "POST /v1/keys": "",
     "DELETE /v1/keys/root": "",

@@ -54,6 +54,26 @@ def test_a_deploy_whose_split_went_stale_fails(api):
     assert api("DELETE", "endpoints/e")["done"]
 
 
+def test_a_deploy_never_undoes_a_change_of_traffic(api):
+    api.deploy("e", "m", "2")
+    operation = api.start_deploy("e", "m", "3", {"1": 90, "0": 10})
+    api("PATCH", "endpoints/e?updateMask=trafficSplit", {"trafficSplit": {"2": 100}})
+    api.settle()
+    assert api("GET", f"/v1/{operation['name']}")["error"]["code"] == 10
+    assert api("GET", "endpoints/e")["trafficSplit"] == {"2": 100}
+
+
+def test_what_is_pending_can_be_cancelled_or_overtaken(api):
+    pending = [api.start_deploy("e", "m", "2", {"0": 100})["name"], api.start_upload("n").name]
+    for name in pending:
+        api("POST", f"/v1/{name}:cancel")
+    pending.append(mutate(api, "dedicatedResources", minReplicaCount=2)["name"])
+    api("POST", "endpoints/e:undeployModel", {"deployedModelId": "1"})
+    api.settle()
+    assert [api("GET", f"/v1/{name}")["error"]["code"] for name in pending] == [1, 1, 10]
+    assert not Replica.objects.exists()
+
+
 def test_mutating(api):
     mutate(api, {"paths": ["dedicated_resources.max_replica_count"]}, maxReplicaCount=5)
     assert mutate(api, "dedicatedResources")["error"]["status"] == "FAILED_PRECONDITION"
@@ -90,6 +110,8 @@ GPU = {"dedicatedResources": {"machineSpec": {"acceleratorCount": 1}}}
     [
         ("POST", "endpoints?endpointId=e", {"displayName": "e"}, "ALREADY_EXISTS"),
         ("POST", "endpoints?endpointId=a/b", {"displayName": "e"}, "endpointId: An id is"),
+        ("PATCH", "endpoints/e?updateMask=trafficSplit", {"traficSplit": {"1": 1}}, "not a field"),
+        ("PATCH", "endpoints/e?updateMask=labels.a", {}, "labels.a is not one of"),
         ("POST", "endpoints", [1], "The body: Invalid data"),
         ("PATCH", "endpoints/e?updateMask=trafficSplit", {"trafficSplit": {"1": 99}}, "sum to 100"),
         ("PATCH", "endpoints/e?updateMask=trafficSplit", {"trafficSplit": {"2": 100}}, "names '2'"),

@@ -50,7 +50,7 @@ def test_a_patch_changes_only_its_mask(api):
     ("change", "message"),
     [
         ({"displayName": None}, "model.displayName: This field is required"),
-        ({"artifactUri": "/tmp/model"}, "model.artifactUri: It must start with file://"),
+        ({"artifactUri": "/tmp/model"}, "model.artifactUri: It must start with one of file://"),
         ({"labels": {"Team": "x"}}, "model.labels: 'Team=x'"),
         ({"versionAliases": ["1st"]}, "model.versionAliases.0: An alias is"),
         ({"containerSpec": {"imageUri": "nginx"}}, "Roost runs no images"),

@@ -33,6 +33,7 @@ def test_an_import_that_keeps_killing_workers_is_given_up(api, monkeypatch):
     while imports.claim(operation.pk, api.worker.pk):
         Worker.objects.update(seen_time=long_ago)
         Operation.objects.update(update_time=long_ago)
+        fleet.register_worker("another", cores=2)
         imports.resend_lost()
     assert sent == [operation.pk] * imports.MAX_ATTEMPTS
     assert "3 times" in api("GET", f"/v1/{operation.name}")["error"]["message"]
@@ -51,7 +52,7 @@ def test_an_artifact_stays_until_its_last_version_goes(api):
     assert unknown.exists()
 
 
-@pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "a//b", "", "a\0"])
+@pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "a//b", "", "a\0", "a" * 300])
 def test_a_staged_object_stays_in_its_bucket(api, name):
     with pytest.raises(ApiError, match="not a bucket and an object name"):
         staging.put("bucket", name, io.BytesIO(b"x"))
@@ -76,3 +77,10 @@ def test_an_endpoint_keeps_its_newest_log_lines(api, monkeypatch):
     lines = api("GET", "endpoints/e/logs")["lines"]
     assert [line["text"] for line in lines] == ["2", "3", "4"]
     assert api("GET", f"endpoints/e/logs?after={lines[1]['id']}")["lines"] == lines[2:]
+
+
+def test_an_import_removes_only_the_upload_that_it_took(api):
+    for name in ("mine/x", "mine/y"):
+        staging.put("roost-uploads", name, io.BytesIO(b"x"))
+    api.upload("m", artifactUri="gs://roost-uploads/mine/x")
+    assert [path.name for path in staging.find("gs://roost-uploads/mine").iterdir()] == ["y"]

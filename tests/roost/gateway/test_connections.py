@@ -1,6 +1,7 @@
 """Pipelining, disconnects, slow senders and overload, through both fronts."""
 
 import asyncio
+import gzip
 import random
 import resource
 import time
@@ -97,6 +98,22 @@ def test_an_ambiguous_head_is_refused(roost, toy_endpoint, header):
     with Wire(roost) as wire:
         wire.send(wire.request(toy_endpoint, [[toys.ECHO, 1]], header))
         assert wire.reply()[0] == 400
+
+
+def test_an_offer_of_http2_is_passed_over(roost, toy_endpoint):
+    with Wire(roost) as wire:
+        offer = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"
+        wire.send(wire.request(toy_endpoint, [[toys.ECHO, 1]], *offer))
+        assert wire.predictions() == [1]
+
+
+def test_control_gets_a_chunked_and_gzipped_body_whole(roost):
+    reply = roost.http.patch(
+        f"endpoints/{roost.create_endpoint()}?updateMask=description",
+        content=iter([gzip.compress(b'{"description": "whole"}')]),
+        headers={"Content-Encoding": "gzip"},
+    )
+    assert reply.json()["description"] == "whole"
 
 
 def test_a_head_has_a_size_limit(roost):

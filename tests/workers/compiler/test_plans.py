@@ -1,19 +1,18 @@
 """Plans against their libraries, on rows that the parity gate has not seen."""
 
+import lightgbm
 import numpy as np
 import pytest
 import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn import ensemble, linear_model, preprocessing, svm, tree
+from sklearn import ensemble, linear_model, neural_network, preprocessing, svm, tree
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from tests.support.models import classes_of, table
-from workers.compiler import parity
+from tests.support.models import classes_of, compiled, gate, load_model, table
 from workers.compiler.models import compile_model
-from workers.compiler.plan import Plan
 from workers.compiler.steps import NoPlan
 from workers.compiler.trees import Trees
 from workers.runtimes.sklearn import METHODS
@@ -37,6 +36,8 @@ REFUSE_MISSING = [
     linear_model.LogisticRegression(),
     linear_model.RidgeClassifier(),
     linear_model.SGDClassifier(),
+    neural_network.MLPClassifier((7, 5), max_iter=5),
+    neural_network.MLPRegressor((7,), activation="tanh", max_iter=5),
     svm.LinearSVC(),
     svm.LinearSVR(),
     ensemble.GradientBoostingClassifier(n_estimators=8),
@@ -48,6 +49,13 @@ TAKE_MISSING = [
     ensemble.RandomForestClassifier(40),
     ensemble.RandomForestRegressor(5),
     ensemble.ExtraTreesClassifier(6),
+    ensemble.HistGradientBoostingClassifier(max_iter=8),
+    ensemble.HistGradientBoostingRegressor(max_iter=8, loss="poisson"),
+    lightgbm.LGBMClassifier(n_estimators=8, verbose=-1),
+    lightgbm.LGBMRegressor(n_estimators=8, objective="tweedie", verbose=-1),
+    lightgbm.LGBMRegressor(
+        boosting_type="rf", n_estimators=4, subsample=0.5, subsample_freq=1, verbose=-1
+    ),
     xgboost.XGBClassifier(n_estimators=12),
     xgboost.XGBRegressor(n_estimators=40, objective="count:poisson"),
     xgboost.XGBRegressor(n_estimators=5, grow_policy="lossguide", max_depth=0, max_leaves=40),
@@ -56,17 +64,13 @@ TAKE_MISSING = [
 ]
 
 
-def gate(model, plan, width):
-    methods = [method for method in METHODS if hasattr(model, method)]
-    probes = parity.record(lambda name, rows: getattr(model, name)(rows), methods, plan, width)
-    return parity.find_difference(plan, probes)
-
-
 def assert_same(model, rows):
-    plan = compile_model(model)
-    assert gate(model, plan, rows.shape[1]) is None
+    plan = compiled(load_model(model))
     for method in filter(lambda name: hasattr(model, name), METHODS):
-        expected, found = getattr(model, method)(rows), plan.run(method, rows)
+        expected, found = (
+            getattr(model, method)(rows),
+            plan.run(method, {"float64": rows})["output"],
+        )
         assert found.shape == expected.shape
         if expected.dtype.kind == "f":
             assert found.dtype == expected.dtype
@@ -140,7 +144,7 @@ def test_a_bare_booster_gives_its_objective(objective):
     target = np.exp(score / 4) if objective.startswith("reg") else classes_of(score, 2 + many)
     settings = {"objective": objective} | ({"num_class": 3} if many else {})
     booster = xgboost.train(settings, xgboost.DMatrix(x, target), 10)
-    found = compile_model(booster).run("predict", x)
+    found = compiled(load_model(booster)).run("predict", {"float64": x})["output"]
     np.testing.assert_allclose(found, booster.predict(xgboost.DMatrix(x)), rtol=1e-6)
 
 
@@ -155,20 +159,15 @@ def test_a_rows_answer_does_not_depend_on_its_batch(boosted, start, size):
 def boosted():
     x, score = table(rows=1700, width=60, missing=0.1)
     model = xgboost.XGBRegressor(n_estimators=70, max_depth=11).fit(x, score)
-    return compile_model(model), x, model.predict(x)
-
-
-def test_a_saved_plan_is_the_same_plan(boosted, tmp_path):
-    plan, x, expected = boosted
-    plan.save(tmp_path)
-    assert Plan.load(tmp_path).run("predict", x).tobytes() == expected.tobytes()
+    return compile_model(model, load_model(model).signature), x, model.predict(x)
 
 
 @pytest.mark.parametrize("fault", ["threshold", "missing", "refusal"])
 def test_the_gate_stops_a_plan_that_is_slightly_wrong(fault):
     x, score = table(missing=0.1)
     model = make_pipeline(preprocessing.StandardScaler(), ensemble.RandomForestRegressor(10))
-    plan = compile_model(model.fit(x, score))
+    runtime = load_model(model.fit(x, score))
+    plan = compile_model(model, runtime.signature)
     trees = next(step for step in plan.steps if isinstance(step, Trees))
     if fault == "threshold":  # By one float, as `<` for `<=` would be.
         splits = np.isfinite(trees.nodes["threshold"])
@@ -177,7 +176,7 @@ def test_the_gate_stops_a_plan_that_is_slightly_wrong(fault):
         trees.fills[-1] *= -1
     else:
         plan.steps[0].missing = False
-    assert "differed" in gate(model, plan, 5)
+    assert "differed" in gate(runtime, plan)
 
 
 def test_a_subclass_has_no_plan():
@@ -186,4 +185,6 @@ def test_a_subclass_has_no_plan():
             return super().predict(rows).clip(max=1e6)
 
     with pytest.raises(NoPlan):
-        compile_model(Ridge().fit(*table()))
+        compile_model(
+            Ridge().fit(*table()), load_model(linear_model.Ridge().fit(*table())).signature
+        )

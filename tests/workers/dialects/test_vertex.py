@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from workers.dialects.instances import BadRequest
 from workers.dialects.quick import LONG_BYTES
 from workers.dialects.vertex import VertexDialect
+from workers.errors import BadRequest
 from workers.signature import Field, Signature
 
 
@@ -35,7 +35,10 @@ def outcome(read, body):
         method, inputs = read(body)
     except BadRequest as error:
         return str(error)
-    return method, {name: (a.dtype, a.shape, (a + 0).tobytes()) for name, a in inputs.items()}
+    return method, {
+        name: (a.dtype, repr((a if a.dtype == object else a + 0).tolist()))
+        for name, a in inputs.items()
+    }
 
 
 numbers = st.floats() | st.integers(-(2**70), 2**70) | st.floats(width=32, allow_nan=False)
@@ -56,6 +59,20 @@ extras = st.sampled_from([{}, {}, {"other": [[1, 2]]}]) | st.fixed_dictionaries(
 )
 def test_the_quick_paths_agree_with_the_general_one(codec, instances, extra, padding):
     body = json.dumps({"instances": instances, **extra}).encode() + b" " * padding
+    assert outcome(lambda b: decode(codec, b), body) == outcome(codec.decode_generally, body)
+
+
+dtypes = st.sampled_from(["float64", "int8", "uint64", "bool", "string", "any"])
+cells = numbers | oddities | st.integers(-1, 2) | st.just(3.0)
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.tuples(dtypes, st.booleans()), min_size=1, max_size=2), st.data())
+def test_the_quick_path_agrees_on_typed_columns(kinds, data):
+    fields = [Field(f"c {at}", dtype, categorical=flag) for at, (dtype, flag) in enumerate(kinds)]
+    codec, row = dialect("columns", *fields), st.fixed_dictionaries({f.name: cells for f in fields})
+    instances = data.draw(st.lists(row | row.map(lambda r: [*r.values()]), min_size=1, max_size=2))
+    body = json.dumps({"instances": instances}).encode()
     assert outcome(lambda b: decode(codec, b), body) == outcome(codec.decode_generally, body)
 
 

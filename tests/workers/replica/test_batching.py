@@ -35,9 +35,11 @@ class Echo(Runtime):
 
 def answer_all(runtime, requests):
     dialect = VertexDialect(runtime.signature)
-    batcher, answers = Batcher(runtime, dialect), {}
+    batcher, answers = Batcher(runtime), {}
     bodies = [{"instances": rows, "parameters": {"method": method}} for method, rows in requests]
-    waiting = [Job(None, n, *dialect.decode(json.dumps(b).encode())) for n, b in enumerate(bodies)]
+    waiting = [
+        Job(None, n, dialect, *dialect.decode(json.dumps(b).encode())) for n, b in enumerate(bodies)
+    ]
     while waiting:
         batch, waiting = batcher.choose(waiting)
         for job, result in zip(batch, batcher.run(batch), strict=True):
@@ -45,7 +47,9 @@ def answer_all(runtime, requests):
                 waiting.append(job)
             else:
                 failed = isinstance(result, Failure)
-                answers[job.stream] = result if failed else json.loads(result)["predictions"]
+                answers[job.stream] = (
+                    result._replace(error=None) if failed else json.loads(result)["predictions"]
+                )
     return answers
 
 

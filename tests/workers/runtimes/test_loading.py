@@ -11,7 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from tests.support import graphs
 from tests.support.models import dump, load, table
-from workers.runtimes.base import Unservable
+from workers.errors import Unservable
 
 X, SCORE = table()
 

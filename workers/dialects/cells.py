@@ -1,0 +1,162 @@
+"""A column of CSV cells to JSON values. A spelling that could mean two things is refused."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from workers.signature import Dtype, Field
+
+MISSING = {"", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+
+_SPACES = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
+_MARKED = {
+    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
+}
+"""Numbers as they are written with each decimal mark."""
+
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_DAYS = (
+    *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
+)
+
+
+class BadCell(Exception):
+    def __init__(self, row: int, problem: str) -> None:
+        self.row = row
+        self.problem = problem
+
+
+def is_numeric(field: Field) -> bool:
+    return field.dtype.startswith("float") or "int" in field.dtype
+
+
+def decimal_marks(cells: Sequence[str], separator: str) -> str:
+    """The marks that all of a file's numbers could be written with."""
+    if "," not in "".join(cells):
+        return "."
+    numbers = [n for n in map(_bare, set(cells)) if any(p.fullmatch(n) for p in _MARKED.values())]
+    marks = "".join(mark for mark, form in _MARKED.items() if all(map(form.fullmatch, numbers)))
+    return marks or ("." if separator == "," else ",")
+
+
+def read_column(cells: Sequence[str], field: Field, marks: str) -> list[Any]:
+    if field.dtype.startswith("float") and marks == ".":
+        with suppress(ValueError):
+            return list(map(float, cells))
+    read = _reader(cells, field, marks)
+    known: dict[str, Any] = {}
+    for row, cell in enumerate(cells):
+        if cell not in known:
+            try:
+                known[cell] = read(cell)
+            except ValueError as problem:
+                raise BadCell(row, f"{cell[:60]!r} {problem}") from None
+    return [known[cell] for cell in cells]
+
+
+def guess_dtype(cells: Sequence[str], marks: str) -> str:
+    """For a column whose type the model does not show. Leading zeros make it text."""
+    given = {cell.strip() for cell in cells if cell.strip().lower() not in MISSING}
+    complete = all(cell.strip().lower() not in MISSING for cell in cells)
+    if given and complete and {cell.lower() for cell in given} <= {"true", "false"}:
+        return "bool"
+    if any(re.match(r"0\d", cell) for cell in given):
+        return "string"
+    if complete and all(re.fullmatch(r"-?\d{1,18}", cell) for cell in given):
+        return "int64"
+    with suppress(ValueError):
+        for cell in given:
+            _number(cell, marks)
+        return "float64"
+    return "string"
+
+
+def dates_in(texts: Sequence[str | None]) -> tuple[Dtype, list[str | None]] | None:
+    """If every text is a date: their dtype, and each in ISO form."""
+    with suppress(BadCell, ValueError):
+        dates = read_column([text or "" for text in texts], Field("", "datetime"), ".")
+        if zones := {datetime.fromisoformat(date).tzinfo for date in dates if date}:
+            return "datetime" if None in zones else "datetime_utc", dates
+    return None
+
+
+def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], Any]:
+    if field.dtype == "string":
+        return lambda cell: _text(cell, field)
+    if field.dtype == "any" and not field.unused:
+        return _reader(cells, Field("", guess_dtype(cells, marks)), marks)
+    dates = _date_reader(cells) if field.dtype.startswith("datetime") else None
+
+    def read(cell: str) -> Any:
+        cell = cell.strip()
+        if field.unused or cell.lower() in MISSING:
+            return None
+        if dates:
+            return dates(cell)
+        if cell.lower() in _BOOLEANS:
+            return _BOOLEANS[cell.lower()]
+        number = _number(cell, marks)
+        whole = "int" in field.dtype and number.is_finite() and number.adjusted() < 20
+        return int(number) if whole and number == int(number) else float(number)
+
+    return read
+
+
+def _text(cell: str, field: Field) -> str | None:
+    """Only the model's categories can show that "NA" is not Namibia, or that a space is padding."""
+    categories = field.categories
+    if categories is None:
+        return cell or None
+    if cell not in categories and cell.strip() in categories:
+        return cell.strip()
+    return None if cell not in categories and cell.strip().lower() in MISSING else cell
+
+
+def _bare(cell: str) -> str:
+    return _SPACES.sub("", cell.strip()).replace("\u2212", "-")
+
+
+def _number(cell: str, marks: str) -> Decimal:
+    bare = _bare(cell)
+    if bare.lower().lstrip("+-") in ("inf", "infinity"):
+        return Decimal(bare)
+    readings = {
+        Decimal(bare.replace("," if mark == "." else ".", "").replace(",", "."))
+        for mark in marks
+        if _MARKED[mark].fullmatch(bare) and re.match(r"[-+]?[.,]?\d", bare) and len(bare) < 400
+    }
+    if len(readings) > 1:
+        one, other = sorted(readings)
+        raise ValueError(f"could be {one} or {other}: write it with a point and no grouping")
+    if not readings:
+        raise ValueError("is not a number")
+    return readings.pop()
+
+
+def _date_reader(cells: Sequence[str]) -> Callable[[str], str]:
+    """A column has one order of day and month, which any of its cells may give away."""
+
+    def readings(cell: str) -> dict[str, datetime]:
+        found = {}
+        for day in _DAYS:
+            for time in _TIMES if ":" in cell else _TIMES[:1]:
+                with suppress(ValueError):
+                    found[day] = datetime.strptime(cell, day + time)
+        return found
+
+    others = {c: readings(c) for c in map(str.strip, set(cells)) if not re.match(r"\d{4}-", c)}
+    forms = set(_DAYS).intersection(*filter(None, others.values()))
+
+    def read(cell: str) -> str:
+        moments = {moment for day, moment in others.get(cell, {}).items() if day in forms}
+        if len(moments) > 1:
+            raise ValueError("could have its day or its month first: write it as YYYY-MM-DD")
+        return moments.pop().isoformat() if moments else cell
+
+    return read

@@ -1,0 +1,44 @@
+"""Reading lenient JSON, and writing strict JSON."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import orjson
+
+from workers.dialects.values import to_json_values
+from workers.errors import BadRequest
+
+_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+
+
+def parse(body: bytes) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(body)
+    try:
+        return json.loads(body)  # Slower, but takes the bare NaN that Python clients send.
+    except RecursionError:
+        raise BadRequest("The body is nested too deeply") from None
+    except ValueError as error:
+        raise BadRequest(f"The body is not valid JSON: {error}") from None
+
+
+def write(value: Any) -> bytes:
+    text = orjson.dumps(value, _unwrap, _OPTIONS)
+    if text.find(b"null") >= 0:  # That is how orjson spells NaN and the infinities.
+        return orjson.dumps(to_json_values(value), _unwrap, _OPTIONS)
+    return text
+
+
+def _unwrap(value: Any) -> Any:
+    """What orjson cannot write by itself: arrays of text or objects, strided views, frames."""
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):
+        return to_json_values(value.to_dict("records"))
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype.kind in "biuf"
+        and not value.flags.c_contiguous
+    ):
+        return np.ascontiguousarray(value)
+    return to_json_values(value.tolist())

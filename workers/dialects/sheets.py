@@ -1,0 +1,70 @@
+"""CSV as people and spreadsheets save it, cut into a header and rows of cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from workers.errors import BadRequest
+
+MAX_TITLE_LINES = 20
+
+# In order of preference, since a file that uses one of the first may hold decimal commas.
+_SEPARATORS = ("\t", ";", "|", ",")
+_SAMPLE_LINES = 50
+
+csv.field_size_limit(1 << 30)  # A cell may be a whole document. The body has its own limit.
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+class Sheet(NamedTuple):
+    header: list[str] | None
+    lines: list[Line]
+    separator: str
+
+
+def fold(name: str) -> str:
+    """A column's name, less what people vary: case, and how words are joined."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def read_sheet(body: bytes, width: int | None, is_header: Callable[[Sequence[str]], bool]) -> Sheet:
+    """Whatever comes before the header is a title. With no header, every line is a row."""
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadRequest(f"The CSV is not UTF-8 ({error.reason} at byte {error.start})") from None
+
+    def fit(separator: str) -> tuple[bool, bool, int]:
+        sample = list(islice(_lines(text, separator, strict=False), _SAMPLE_LINES))
+        widths = Counter(len(line.cells) for line in sample)
+        usual, count = max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
+        has_header = any(
+            len(cells) > 1 and is_header(cells) for _, cells in sample[:MAX_TITLE_LINES]
+        )
+        return has_header, usual == width, count * (usual > 1) or separator == ","
+
+    separator = max(_SEPARATORS, key=fit)
+    lines = list(_lines(text, separator, strict=True))
+    for at, line in enumerate(lines[:MAX_TITLE_LINES]):
+        if is_header(line.cells):
+            return Sheet([cell.strip() for cell in line.cells], lines[at + 1 :], separator)
+    return Sheet(None, lines, separator)
+
+
+def _lines(text: str, separator: str, strict: bool) -> Iterator[Line]:
+    stream = io.StringIO(text, newline="")
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield Line(reader.line_num, cells)
+    except csv.Error as error:
+        raise BadRequest(f"Line {reader.line_num} is not valid CSV: {error}") from None

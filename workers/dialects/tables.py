@@ -1,0 +1,154 @@
+"""CSV to instances, and predictions to CSV."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from workers.dialects import json_text
+from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
+from workers.dialects.instances import to_tensors
+from workers.dialects.sheets import Sheet, fold, read_sheet
+from workers.errors import BadRequest, some_fields
+from workers.signature import Field, Signature
+from workers.tensors import Array, Tensors
+
+
+def read(body: bytes, signature: Signature) -> Tensors:
+    sheet = open_sheet(body, signature)
+    return to_tensors(to_instances(sheet, signature), signature)
+
+
+def _flat_fields(signature: Signature) -> list[Field]:
+    """A column for each input, or for each value of an input that is a vector."""
+    fields = []
+    for field in signature.inputs:
+        if None in field.shape or len(field.shape) > 1:
+            raise BadRequest(f"Input {field.name!r} is not a flat row, so CSV cannot hold it")
+        size = math.prod(filter(None, field.shape))
+        fields += [field] if size == 1 else [Field(f"x{at}", field.dtype) for at in range(size)]
+    return fields
+
+
+def _by_name(signature: Signature) -> bool:
+    return signature.named and len(_flat_fields(signature)) == len(signature.inputs)
+
+
+def open_sheet(body: bytes, signature: Signature) -> Sheet:
+    fields = _flat_fields(signature)
+    wanted = {fold(field.name) for field in fields if not field.unused}
+
+    def names_columns(cells: Sequence[str]) -> bool:
+        return 2 * len(wanted.intersection(map(fold, cells))) >= len(wanted)
+
+    def holds_no_number(cells: Sequence[str]) -> bool:
+        """Every cell is a word, in a table that has numbers."""
+        words = [cell.strip().lower() for cell in cells if cell.strip()]
+        values = MISSING | {"true", "false", "yes", "no", "inf", "-inf", "infinity", "-infinity"}
+        wordy = all(re.search(r"[^\W\d_eE]", word) and word not in values for word in words)
+        numeric = not fields or any(map(is_numeric, fields))
+        return numeric and wordy and len(words) >= max(len(fields), 1 + (not fields))
+
+    by_name = bool(fields) and _by_name(signature)
+    sheet = read_sheet(body, len(fields) or None, names_columns if by_name else holds_no_number)
+    if not sheet.lines:
+        raise BadRequest("The CSV has no rows")
+    return sheet
+
+
+def columns_of(sheet: Sheet, width: int) -> list[tuple[str, ...]]:
+    """A spreadsheet may pad its lines with empty cells."""
+    for number, cells in sheet.lines:
+        if len(cells) < width or (len(cells) > width and any(map(str.strip, cells[width:]))):
+            raise BadRequest(f"Line {number} has {len(cells)} cells, and {width} were expected")
+    return list(zip(*(cells[:width] for _, cells in sheet.lines), strict=True))
+
+
+def named_columns(sheet: Sheet) -> list[tuple[str, tuple[str, ...]]]:
+    """A column with no name is padding, or the index that pandas writes."""
+    header = sheet.header or []
+    width = max(at + 1 for at, name in enumerate(header) if name)
+    return [pair for pair in zip(header, columns_of(sheet, width), strict=False) if pair[0]]
+
+
+def pick_columns(sheet: Sheet, signature: Signature) -> list[tuple[str, ...]]:
+    """The cells of each of the signature's columns. Where there are names, others are ignored."""
+    fields = _flat_fields(signature)
+    if sheet.header is None:
+        return columns_of(sheet, len(fields))
+    found = named_columns(sheet)
+    if not _by_name(signature):
+        if len(found) != len(fields):
+            raise BadRequest(f"The CSV has {len(found)} columns, and the model takes {len(fields)}")
+        return [cells for _, cells in found]
+
+    def matches(field: Field) -> list[tuple[str, ...]]:
+        exact = [cells for name, cells in found if name == field.name]
+        loose = [
+            cells for name, cells in found if fold(name) == fold(field.name) and name not in own
+        ]
+        return exact or loose or ([("",) * len(sheet.lines)] if field.unused else [])
+
+    own = {field.name for field in fields}
+    picked = {field.name: matches(field) for field in fields}
+    if absent := [name for name, options in picked.items() if not options]:
+        raise BadRequest(f"The CSV's header lacks {some_fields(absent)}")
+    if repeated := [name for name, options in picked.items() if len(options) > 1]:
+        raise BadRequest(f"The CSV's header repeats {some_fields(repeated)}")
+    return [options[0] for options in picked.values()]
+
+
+def read_cells(sheet: Sheet, cells: Sequence[str], field: Field, marks: str) -> list[Any]:
+    try:
+        return read_column(cells, field, marks)
+    except BadCell as bad:
+        raise BadRequest(
+            f"Line {sheet.lines[bad.row].number}, {field.name}: {bad.problem}"
+        ) from None
+
+
+def to_instances(sheet: Sheet, signature: Signature) -> list[Any]:
+    fields, columns = _flat_fields(signature), pick_columns(sheet, signature)
+    pairs = list(zip(columns, fields, strict=True))
+    numbers = chain.from_iterable(c for c, f in pairs if is_numeric(f) or f.dtype == "any")
+    marks = decimal_marks(list(numbers), sheet.separator)
+    values = [read_cells(sheet, cells, field, marks) for cells, field in pairs]
+    if signature.layout == "tensors" and len(values) == 1:
+        return values[0]
+    rows = list(map(list, zip(*values, strict=True)))
+    if signature.layout == "tensors" and 1 < len(signature.inputs) < len(fields):
+        raise BadRequest("The model takes several vectors, so CSV cannot hold its instances")
+    return rows
+
+
+def write(outputs: Tensors) -> bytes:
+    """A line for each row, with no header."""
+    file = io.StringIO()
+    columns = chain.from_iterable(map(_text_columns, outputs.values()))
+    csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return file.getvalue().encode()
+
+
+def _text_columns(array: Array) -> Iterator[list[str]]:
+    for column in array.reshape(len(array), -1).T:
+        if column.dtype.kind in "biuf":
+            numbers = json_text.write(np.ascontiguousarray(column)).decode()
+            yield numbers[1:-1].replace('"', "").split(",")
+        else:
+            yield [_inert(value) for value in column.tolist()]
+
+
+def _inert(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return json_text.write(value).decode()
+    with suppress(ValueError):
+        float(value)
+        return value
+    return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

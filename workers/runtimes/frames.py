@@ -1,0 +1,85 @@
+"""Tensors to what a library takes: a matrix, or a DataFrame whose dtypes never vary."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from workers.columns import UNSEEN, Columns, codes_of, to_codes
+from workers.signature import Field
+from workers.tensors import NUMBERS, Array, Tensors
+
+
+class Frames:
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        names: Sequence[Any] | None,
+        none_is_missing: Collection[int] = (),
+        refuse_unseen: bool = False,
+    ) -> None:
+        """With no names it makes matrices. Missing text is NaN, but for `none_is_missing`."""
+        self._columns = Columns(fields)
+        self._names = None if names is None else list(names)
+        self._none_is_missing = none_is_missing
+        self._refuse_unseen = refuse_unseen
+        self._codes = {
+            at: codes_of(f.categories or ()) for at, f in enumerate(fields) if f.categorical
+        }
+        self._one_dtype = len({field.dtype for field in fields}) == 1 and not self._columns.objects
+        if names is not None:
+            import pandas
+
+            self._pandas = pandas
+            self._index = pandas.Index(self._names)
+
+    def build(self, inputs: Tensors) -> Any:
+        fields = self._columns.fields
+        if self._one_dtype:  # A copy, since a step with `copy=False` writes into what it is given.
+            rows = inputs[NUMBERS].astype(fields[0].dtype)
+            return (
+                rows
+                if self._names is None
+                else self._pandas.DataFrame(rows, None, self._index, copy=False)
+            )
+        columns = [self._column(*pair) for pair in enumerate(self._columns.each(inputs))]
+        if self._names is None:
+            numeric = all(column.dtype.kind in "biuf" for column in columns)
+            return np.column_stack([c if numeric else c.astype(object) for c in columns])
+        index = self._pandas.RangeIndex(len(columns[0]))
+        series = (self._series(field, c, index) for field, c in zip(fields, columns, strict=True))
+        return self._pandas.DataFrame(
+            dict(zip(self._names, series, strict=True)), index, copy=False
+        )
+
+    def _column(self, at: int, values: Array) -> Array:
+        field = self._columns.fields[at]
+        if field.unused:
+            return np.full(len(values), np.nan)
+        if field.categorical:
+            codes = np.array(to_codes(values.tolist(), self._codes[at]))
+            if self._refuse_unseen and len(unseen := values[codes == UNSEEN]):
+                raise ValueError(f"{unseen[0]!r} is not a category that the model was trained on")
+            return np.where(codes == UNSEEN, np.nan, codes)
+        if field.dtype in ("string", "any"):
+            values = values.copy()
+            if at not in self._none_is_missing:
+                values[np.equal(values, np.array(None))] = np.nan
+            return values
+        return values.astype(
+            "datetime64[ns]" if field.dtype.startswith("datetime") else field.dtype
+        )
+
+    def _series(self, field: Field, values: Array, index: Any) -> Any:
+        pandas = self._pandas
+        if field.categorical:
+            codes = np.nan_to_num(values, nan=-1).astype(np.int32)
+            return pandas.Categorical.from_codes(codes, list(field.categories or ()))
+        if field.dtype == "datetime_utc":
+            return pandas.DatetimeIndex(values, tz="UTC").array
+        if field.dtype == "any":  # As the model's owner would get from the same JSON.
+            return pandas.Series(values.tolist(), index)
+        # Left to itself, pandas would choose a text column's dtype by the batch's values.
+        return (
+            pandas.Series(values, index, object, copy=False) if values.dtype == object else values
+        )

@@ -1,0 +1,202 @@
+"""Follows each input column through a fitted pipeline, to the step that shows what it holds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from workers.signature import Field
+
+Flow = list[int | None]
+"""For each column at some point, the input that it still is, or None for one that was derived."""
+
+TEXT_READERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
+_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+_TRUSTED = ("sklearn", "xgboost", "lightgbm")
+_WRAPPED = (
+    "best_estimator_",
+    "regressor_",
+    "_preprocessor",
+    "calibrated_classifiers_",
+    "estimators_",
+)
+_PASS_THEIR_INPUT_ON = (
+    *("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"),
+    *("CalibratedClassifierCV", "_CalibratedClassifier", "TransformedTargetRegressor"),
+    *("FixedThresholdClassifier", "TunedThresholdClassifierCV", "FrozenEstimator"),
+    *("MultiOutputClassifier", "MultiOutputRegressor", "OneVsRestClassifier", "OneVsOneClassifier"),
+    *("StackingClassifier", "StackingRegressor", "VotingClassifier", "VotingRegressor"),
+    *("HistGradientBoostingClassifier", "HistGradientBoostingRegressor"),
+)
+
+
+def library_of(part: Any) -> str:
+    return type(part).__module__.partition(".")[0]
+
+
+@dataclass
+class Use:
+    """What the model does with one input column."""
+
+    dtypes: set[str] = field(default_factory=set)
+    categories: dict[Any, None] = field(default_factory=dict)
+    categorical: bool = False
+    imputed: str | None = None
+    """The dtype of what an imputer fills it with."""
+    none_is_missing: bool = False
+    opaque: bool = False
+    """It reaches code that Roost cannot read."""
+
+    def to_field(self, name: str, fallback: str) -> Field:
+        dtypes = self.dtypes or ({self.imputed} if self.imputed else set())
+        if not dtypes:
+            return Field(name, fallback) if self.opaque else Field(name, "any", unused=True)
+        if len(dtypes) > 1 or (
+            self.imputed and not self.categorical and dtypes <= {"int64", "bool"}
+        ):
+            dtypes = {"float64" if dtypes <= {"float64", "int64", "bool"} else "any"}
+        categories = tuple(self.categories) or None
+        return Field(name, dtypes.pop(), categories=categories, categorical=self.categorical)
+
+
+def dtype_of(values: Iterable[Any]) -> str:
+    kinds = {type(value) for value in values}
+    names = {str: "string", bool: "bool", int: "int64", float: "float64"}
+    if kinds == {int, float} or not kinds:
+        return "float64"
+    return names.get(kinds.pop(), "any") if len(kinds) == 1 else "any"
+
+
+def plain(values: Iterable[Any]) -> list[Any]:
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def first_step(model: Any) -> Any:
+    while True:
+        inner = [s for _, s in getattr(model, "steps", ()) if s not in (None, "passthrough")]
+        inner = inner or [s for _, s in getattr(model, "transformer_list", ()) if s != "drop"]
+        if not (inner := inner or _wrapped(model)):
+            return model
+        model = inner[0]
+
+
+def trace(model: Any, width: int) -> list[Use]:
+    uses = [Use() for _ in range(width)]
+    tracer = _Tracer(uses)
+    tracer.mark(tracer.follow(model, list(range(width))), "float64")
+    return uses
+
+
+def _wrapped(model: Any) -> list[Any]:
+    if type(model).__name__ not in _PASS_THEIR_INPUT_ON:
+        return []
+    for name in (*_WRAPPED, "estimator_", "estimator"):
+        if (inner := getattr(model, name, None)) is not None:
+            return list(inner) if isinstance(inner, list | tuple) else [inner]
+    return []
+
+
+class _Tracer:
+    def __init__(self, uses: list[Use]) -> None:
+        self._uses = uses
+
+    def _each(self, flow: Flow, *details: Sequence[Any]) -> Iterable[Any]:
+        for column, *detail in zip(flow, *details, strict=False):
+            if column is not None:
+                yield self._uses[column], *detail
+
+    def mark(self, flow: Flow, dtype: str) -> Flow:
+        for (use,) in self._each(flow):
+            use.dtypes.add(dtype)
+        return []
+
+    def follow(self, step: Any, flow: Flow) -> Flow:
+        """The columns that come out of a step. Derived ones at the end may be left off."""
+        kind, library = type(step).__name__, library_of(step)
+        function = getattr(step, "func", None)
+        if (
+            step is None
+            or step == "passthrough"
+            or (kind == "FunctionTransformer" and not function)
+        ):
+            return flow
+        if step == "drop" or (hasattr(step, "fit_resample") and kind != "Pipeline"):
+            return [] if step == "drop" else flow
+        if kind == "Pipeline":
+            for _, inner in step.steps:
+                flow = self.follow(inner, flow)
+            return flow
+        if library not in _TRUSTED or (function and not _is_numeric_function(function)):
+            for (use,) in self._each(flow):
+                use.opaque = True
+            return []
+        if library != "sklearn":
+            return self._booster(step, flow)
+        if kind in ("ColumnTransformer", "FeatureUnion") or _wrapped(step):
+            return self._branches(step, flow)
+        if kind == "SimpleImputer":
+            return self._imputer(step, flow)
+        if kind in _ENCODERS:
+            for use, categories in self._each(flow, step.categories_):
+                self._encoded(use, plain(categories))
+            return []
+        return self.mark(flow, "string" if kind in TEXT_READERS else "float64")
+
+    def _branches(self, step: Any, flow: Flow) -> Flow:
+        if type(step).__name__ != "ColumnTransformer":
+            for inner in _wrapped(step) or [each for _, each in step.transformer_list]:
+                self.mark(self.follow(inner, flow), "float64")
+            return []
+        joined: Flow = []
+        for name, inner, _ in step.transformers_:
+            picked = [
+                flow[at] if at < len(flow) else None
+                for at in step._transformer_to_input_indices[name]
+            ]
+            place = step.output_indices_[name]
+            if picked and (size := place.stop - place.start):
+                joined += (self.follow(inner, picked) + [None] * size)[:size]
+        return joined
+
+    def _imputer(self, imputer: Any, flow: Flow) -> Flow:
+        fills = plain(imputer.statistics_)
+        for use, fill in self._each(flow, fills):
+            use.imputed = "string" if isinstance(fill, str) else "float64"
+            use.none_is_missing |= imputer.missing_values is None
+        keeps_all = getattr(imputer, "keep_empty_features", False)
+        return [
+            column for column, fill in zip(flow, fills, strict=False) if keeps_all or fill == fill
+        ]
+
+    def _encoded(self, use: Use, categories: list[Any]) -> None:
+        present = [value for value in categories if value is not None and value == value]
+        has_nan = any(value != value for value in categories)
+        use.none_is_missing |= None in categories and not has_nan and not use.imputed
+        dtype = dtype_of(present)
+        gaps = len(present) < len(categories)
+        use.dtypes.add({"int64": "float64", "bool": "any"}.get(dtype, dtype) if gaps else dtype)
+        if all(isinstance(value, str | int | float) for value in present):
+            use.categories |= dict.fromkeys(present)
+
+    def _booster(self, model: Any, flow: Flow) -> Flow:
+        found = import_module(f"workers.runtimes.{library_of(model)}").categories_of(model)
+        for use, at in self._each(flow, range(len(flow))):
+            use.categorical |= at in found
+            use.categories |= dict.fromkeys(found.get(at) or ())
+            use.dtypes.add(dtype_of(found.get(at) or ()))
+        return []
+
+
+def _is_numeric_function(function: Any) -> bool:
+    """A ufunc, or the check that scikit-learn puts around the numeric columns of its boosters."""
+    wrapped = getattr(function, "func", None)
+    return isinstance(function, np.ufunc) or getattr(wrapped, "__name__", "") == "check_array"
+
+
+def works_row_by_row(part: Any) -> bool:
+    """The libraries' own estimators do. A user's code may look at the whole batch."""
+    function = getattr(part, "func", None)
+    known = library_of(part) in (*_TRUSTED, "imblearn", "catboost", "category_encoders")
+    return known and (function is None or _is_numeric_function(function))
