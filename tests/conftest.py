@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -8,7 +8,14 @@ from sklearn.preprocessing import StandardScaler
 from tests.support.installation import Installation
 from tests.support.models import classes_of, dump, save_toy, table
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Shrinking a case that trains a model would take minutes.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+)
 settings.load_profile("seeded")
 
 

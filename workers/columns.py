@@ -1,7 +1,7 @@
 """Where each column of a signature sits in its tensors."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,8 @@ class Columns:
         """From rows whose values already fit their columns."""
         if not self.objects:
             return {NUMBERS: np.array(rows, np.float64)}
-        cells = np.empty((len(rows), len(self.fields)), object)
-        cells[:] = rows
-        return self.from_cells(cells)
+        cells = np.fromiter(chain.from_iterable(rows), object, len(rows) * len(self.fields))
+        return self.from_cells(cells.reshape(len(rows), -1))
 
     def from_cells(self, cells: Array) -> Tensors:
         tensors = {NUMBERS: cells.take(self.numbers, axis=1).astype(np.float64)}

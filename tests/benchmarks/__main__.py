@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.benchmarks import footprint, throughput
 from tests.benchmarks.throughput import LOADS
-from tests.benchmarks.workloads import WORKLOADS
+from tests.benchmarks.workloads import GROUPS, WORKLOADS
 from tests.support.installation import Installation
 
 
@@ -25,12 +25,12 @@ def figures(result):
     return f"{result['per_second']:,.0f}", f"{result['p50_ms']:.2f} / {result['p99_ms']:.2f}"
 
 
-def beside_mosec(folder, options):
+def beside_mosec(folder, names, options):
     latency = "p50 / p99 ms"
     head("Model", "Rows on connections", "Roost /s", latency, "mosec /s", latency, "Best", "Ratio")
     ratios = []
-    with Installation(folder / "throughput") as roost:
-        for name in options.models:
+    with Installation(folder / names[0]) as roost:
+        for name in names:
             workload = WORKLOADS[name](folder)
             server = throughput.deploy(roost, name, workload)
             for load in map(LOADS.get, options.loads):
@@ -55,7 +55,9 @@ def main():
         if options.only != "footprint":
             if not shutil.which("wrk"):
                 parser.error("the load comes from wrk: install it first")
-            beside_mosec(Path(folder), options)
+            for group in GROUPS.values():
+                if names := [make.__name__ for make in group if make.__name__ in options.models]:
+                    beside_mosec(Path(folder), names, options)
         if options.only != "throughput":
             head("What", "Measured")
             for label, figure in footprint.measure(Path(folder)):

@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 BATCH = int(os.environ.get("PEER_BATCH", 1))
+MIXED = "mixed" in Path(os.environ.get("PEER_MODEL", "")).name
 
 
 def load(path):
@@ -33,7 +34,12 @@ def load(path):
         return both_classes
     import joblib
 
-    return joblib.load(path).predict_proba
+    model = joblib.load(path)
+    if not MIXED:
+        return model.predict_proba
+    import pandas
+
+    return lambda rows: model.predict_proba(pandas.DataFrame(rows, columns=model.feature_names_in_))
 
 
 class Predictor(mosec.Worker):
@@ -42,12 +48,14 @@ class Predictor(mosec.Worker):
         self.model = load(Path(os.environ["PEER_MODEL"]))
 
     def deserialize(self, data):
-        return np.array(orjson.loads(data)["instances"], np.float32)
+        rows = orjson.loads(data)["instances"]
+        return rows if MIXED else np.array(rows, np.float32)
 
     def forward(self, data):
         if BATCH == 1:
             return self.model(data)
-        answers, parts, end = self.model(np.concatenate(data)), [], 0
+        joined = [row for rows in data for row in rows] if MIXED else np.concatenate(data)
+        answers, parts, end = self.model(joined), [], 0
         for rows in data:
             parts.append(answers[end : (end := end + len(rows))])
         return parts

@@ -33,8 +33,8 @@ class Load:
 
 
 LOADS = {
-    "single": Load(1, 1, ((1, 1), (2, 1))),
-    "many": Load(1, 64, ((2, 32), (1, 32), (1, 64), (2, 16))),
+    "single": Load(1, 1, ((1, 1),)),
+    "many": Load(1, 64, ((2, 32), (2, 16), (1, 64))),
     "bulk": Load(1000, 4, ((2, 1), (2, 2))),
 }
 
@@ -59,7 +59,7 @@ class Server:
 
         client = httpx.Client(headers=self.headers, trust_env=False, timeout=60)
         with client, ThreadPoolExecutor(16) as threads:
-            list(threads.map(ask, range(32)))
+            list(threads.map(ask, range(32 if load.rows == 1 else 4)))
 
     def time(self, workload, load, seconds):
         body = workload.path.with_name("body.json")
@@ -100,7 +100,7 @@ def mosec(workload, workers, batch):
 
     try:
         eventually(answers, 60)
-        server.time(workload, LOADS["many"], 1)  # Until every worker has loaded and warmed up.
+        server.time(workload, LOADS["bulk"], 1)  # Until every worker has loaded and warmed up.
         yield server
     finally:
         os.killpg(process.pid, signal.SIGKILL)  # Asked nicely, it takes many seconds.
@@ -122,12 +122,13 @@ def compare(ours, workload, load, seconds, rounds):
 
     def screen(settings):
         with mosec(workload, *settings) as peer:
-            return peer.time(workload, load, seconds)["per_second"]
+            return peer.time(workload, load, 1)["per_second"]
 
     def median(results):
         return {key: statistics.median(result[key] for result in results) for key in results[0]}
 
-    best = max(load.peer_settings, key=screen)
+    best, *others = load.peer_settings
+    best = max(load.peer_settings, key=screen) if others else best
     with mosec(workload, *best) as peer:
         ours.time(workload, load, 1)
         pairs = [[s.time(workload, load, seconds) for s in (ours, peer)] for _ in range(rounds)]

@@ -94,7 +94,7 @@ def people(seed=0, rows=300, missing=0.0):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
-            "age": random.normal(40, 12, rows).round(1),
+            "age": random.normal(40, 12, rows).round(1).clip(1),
             "city": random.choice(
                 ["Oslo", "Zürich", "北京", "007", "NA"], rows, p=[0.4, 0.3, 0.2, 0.07, 0.03]
             ),

@@ -10,7 +10,7 @@ import numpy as np
 
 from workers.compiler.lowering import FLATTEN, Flow, admit_as, elementwise, label, require_numbers
 from workers.compiler.plan import Plan
-from workers.compiler.steps import Apply, Linear, NoPlan, Step
+from workers.compiler.steps import Admit, Apply, Linear, NoPlan, Step
 from workers.compiler.transformers import compile_stages, stages_of
 from workers.compiler.trees import CategorySplit, Tree, pack
 from workers.tensors import Array
@@ -83,8 +83,12 @@ def _forest(model: Any, flow: Flow) -> Plan:
     if classifies and model.n_outputs_ > 1:
         raise NoPlan("The classifier has several targets.")
     trees = [_tree(m, m.tree_.value.reshape(m.tree_.node_count, -1)) for m in members]
+    if classifies and not np.allclose(trees[0].values.sum(axis=1), 1):  # Counts, before 1.4.
+        trees = [t._replace(values=t.values / t.values.sum(axis=1, keepdims=True)) for t in trees]
     steps = [
         admit_as(model.predict, require_numbers(flow), "float32"),
+        *[Admit("float32", missing=False, infinite=False)]
+        * flow.sparse,  # Only dense may have NaN.
         pack(trees, base=np.zeros(trees[0].values.shape[1])),
         elementwise("divide", len(trees)),
     ]

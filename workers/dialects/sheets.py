@@ -54,9 +54,14 @@ def read_sheet(body: bytes, width: int | None, is_header: Callable[[Sequence[str
     separator = max(_SEPARATORS, key=fit)
     lines = list(_lines(text, separator, strict=True))
     for at, line in enumerate(lines[:MAX_TITLE_LINES]):
-        if is_header(line.cells):
+        # A title is narrower than the header. A line as wide is a row, and is never dropped.
+        if is_header(line.cells) and all(_filled(t) < _filled(line) for t in lines[:at]):
             return Sheet([cell.strip() for cell in line.cells], lines[at + 1 :], separator)
     return Sheet(None, lines, separator)
+
+
+def _filled(line: Line) -> int:
+    return sum(bool(cell.strip()) for cell in line.cells)
 
 
 def _lines(text: str, separator: str, strict: bool) -> Iterator[Line]:

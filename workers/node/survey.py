@@ -28,7 +28,7 @@ _OVERLAP_BYTES = 512
 _MARKS = {
     # Before the value come a memo opcode and a length, in each protocol's way, or skops' JSON.
     "scikit-learn": rb"_sklearn_version(?:\x94\x8c.|[qr].{1,4}X.\0\0\0|\np\d+\nV|"
-    rb'".{0,250}?\\")([\w.+]+)',
+    rb'".{0,250}?\\")(\d+(?:\.\d+)+(?:(?:rc|\.dev|\.post)\d+)?)',
     "xgboost": rb'version(?:\[#L\0{7}\x03i(.)i(.)i(.)|"\s*:\s*\[\s*(\d+),\s*(\d+),\s*(\d+)\s*\])',
     "lightgbm": rb"tree\r?\nversion=v(\d)",
     "numpy": rb"numpy\.(_?)core\.",

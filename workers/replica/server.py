@@ -33,6 +33,9 @@ SLOW_CALL_S = 0.02
 
 MAX_DIALECTS = 32
 
+GC_ALLOCATIONS = 20_000
+"""At Python's own 700, the rows of one request would set off several collections."""
+
 HANG_GRACE_S = 2
 """A call still running this long after its endpoint's timeout ends the replica."""
 
@@ -44,6 +47,7 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     threaded = order.signature.layout == "body"
     runtime = thread.submit(_load, order).result() if threaded else _load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
+    gc.set_threshold(GC_ALLOCATIONS)
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()

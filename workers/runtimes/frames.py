@@ -32,6 +32,9 @@ class Frames:
 
             self._pandas = pandas
             self._index = pandas.Index(self._names)
+            self._groups = _groups(fields)
+            grouped = np.array([at for group in self._groups for at in group])
+            self._order = np.argsort(grouped) if (np.diff(grouped) < 0).any() else None
 
     def build(self, inputs: Tensors) -> Any:
         fields = self._columns.fields
@@ -46,11 +49,15 @@ class Frames:
         if self._names is None:
             numeric = all(column.dtype.kind in "biuf" for column in columns)
             return np.column_stack([c if numeric else c.astype(object) for c in columns])
-        index = self._pandas.RangeIndex(len(columns[0]))
-        series = (self._series(field, c, index) for field, c in zip(fields, columns, strict=True))
-        return self._pandas.DataFrame(
-            dict(zip(self._names, series, strict=True)), index, copy=False
-        )
+        # A block for each dtype: pandas is slow to make, and then to slice, one for each column.
+        blocks = [
+            self._block(fields[group[0]], [columns[at] for at in group]) for group in self._groups
+        ]
+        frame = self._pandas.concat(blocks, axis=1, ignore_index=True)
+        if self._order is not None:
+            frame = frame.take(self._order, axis=1)
+        frame.columns = self._index
+        return frame
 
     def _column(self, at: int, values: Array) -> Array:
         field = self._columns.fields[at]
@@ -70,16 +77,23 @@ class Frames:
             "datetime64[ns]" if field.dtype.startswith("datetime") else field.dtype
         )
 
-    def _series(self, field: Field, values: Array, index: Any) -> Any:
-        pandas = self._pandas
+    def _block(self, field: Field, columns: list[Array]) -> Any:
+        pandas, values = self._pandas, columns[0]
         if field.categorical:
             codes = np.nan_to_num(values, nan=-1).astype(np.int32)
-            return pandas.Categorical.from_codes(codes, list(field.categories or ()))
+            return pandas.Series(pandas.Categorical.from_codes(codes, list(field.categories or ())))
         if field.dtype == "datetime_utc":
-            return pandas.DatetimeIndex(values, tz="UTC").array
-        if field.dtype == "any":  # As the model's owner would get from the same JSON.
-            return pandas.Series(values.tolist(), index)
+            return pandas.Series(pandas.DatetimeIndex(values, tz="UTC"))
+        if field.dtype == "any" and not field.unused:  # As its owner would get from the same JSON.
+            return pandas.Series(values.tolist())
         # Left to itself, pandas would choose a text column's dtype by the batch's values.
-        return (
-            pandas.Series(values, index, object, copy=False) if values.dtype == object else values
-        )
+        return pandas.DataFrame(np.array(columns).T, dtype=values.dtype, copy=False)
+
+
+def _groups(fields: Sequence[Field]) -> list[list[int]]:
+    """The columns that can share a block."""
+    groups: dict[object, list[int]] = {}
+    for at, field in enumerate(fields):
+        alone = field.categorical or field.dtype in ("any", "datetime_utc")
+        groups.setdefault("unused" if field.unused else at if alone else field.dtype, []).append(at)
+    return list(groups.values())

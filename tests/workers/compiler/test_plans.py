@@ -37,7 +37,7 @@ REFUSE_MISSING = [
     linear_model.RidgeClassifier(),
     linear_model.SGDClassifier(),
     neural_network.MLPClassifier((7, 5), max_iter=5),
-    neural_network.MLPRegressor((7,), activation="tanh", max_iter=5),
+    neural_network.MLPRegressor(hidden_layer_sizes=(7,), activation="tanh", max_iter=5),
     svm.LinearSVC(),
     svm.LinearSVR(),
     ensemble.GradientBoostingClassifier(n_estimators=8),

@@ -55,7 +55,8 @@ def test_a_clean_file():
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , ").replace("\n", ",,\n"),
         'sep=;\nUnit_Price;code;count;sold;day\n1.234,5;007;3,0;yes;31.01.2024\nNA;"a;b";-4;0;01.02.2024',
-        ',day,sold,count,code,unit price,note\n0,1/31/2024,1,3,007,"1,234.50",x\n1,2/1/2024,0,-4,a;b,,y',
+        ",day,sold,count,code,unit price,note\n"
+        '0,1/31/2024,1,3,007,"1,234.50",x\n1,2/1/2024,0,-4,a;b,,y',
     ],
     ids=["no header", "blank lines", "a title", "tabs", "padding", "German", "American"],
 )

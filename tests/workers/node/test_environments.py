@@ -59,7 +59,8 @@ MLFLOW_MODELS = """
             return model_input.a * 100 + model_input.b
 
     mlflow.pyfunc.save_model("pyfunc", python_model=Sum(), signature=signature, pip_requirements=[])
-    open("pyfunc/requirements.txt", "w").write(f"mlflow-skinny=={mlflow.__version__}\\npandas\\njoblib")
+    lines = f"mlflow-skinny=={mlflow.__version__}\\npandas"
+    open("pyfunc/requirements.txt", "w").write(lines)
 """
 
 

@@ -21,7 +21,8 @@ PREDICTOR = """
             pathlib.Path("copied").write_text("a predictor may write where it stands")
 
         def preprocess(self, body):
-            return {"do": "upper", "bytes": body} if isinstance(body, bytes) else body["instances"][0]
+            raw = isinstance(body, bytes)
+            return {"do": "upper", "bytes": body} if raw else body["instances"][0]
 
         def predict(self, order):
             return getattr(self, order.pop("do"))(**order)

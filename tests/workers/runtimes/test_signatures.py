@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xgboost
 from onnx import TensorProto, helper
+from packaging.version import Version
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import DictVectorizer
@@ -145,7 +146,7 @@ def test_categories_that_xgboost_does_not_hold_whole_must_be_declared():
     options = {"feature_names": ["colour"], "feature_types": ["c"], "enable_categorical": True}
     by_code = xgboost.train({}, xgboost.DMatrix([[0], [1], [2]] * 20, target, **options), 30)
     by_name = xgboost.XGBRegressor(enable_categorical=True).fit(frame, target)
-    cuts_names = tuple(map(int, xgboost.__version__.split("."))) < (3, 4)
+    cuts_names = Version(xgboost.__version__) < Version("3.4")
     for model in [by_code, by_name][: 1 + cuts_names]:
         with pytest.raises(Unservable, match="no sound list of categories for field 'colour'"):
             load_model(model)
