@@ -1,10 +1,12 @@
 """A column of CSV cells to JSON values. A spelling that could mean two things is refused."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from workers.signature import Dtype, Field
@@ -19,7 +21,6 @@ _MARKED = {
 }
 """Numbers as they are written with each decimal mark."""
 
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
@@ -48,7 +49,7 @@ def decimal_marks(cells: Sequence[str], separator: str) -> str:
 def read_column(cells: Sequence[str], field: Field, marks: str) -> list[Any]:
     if field.dtype.startswith("float") and marks == ".":
         with suppress(ValueError):
-            return list(map(float, cells))
+            return list(map(float, [cell or "nan" for cell in cells] if "" in cells else cells))
     read = _reader(cells, field, marks)
     known: dict[str, Any] = {}
     for row, cell in enumerate(cells):
@@ -88,7 +89,7 @@ def dates_in(texts: Sequence[str | None]) -> tuple[Dtype, list[str | None]] | No
 
 def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], Any]:
     if field.dtype == "string":
-        return lambda cell: _text(cell, field)
+        return _text_reader(field.categories)
     if field.dtype == "any" and not field.unused:
         return _reader(cells, Field("", guess_dtype(cells, marks)), marks)
     dates = _date_reader(cells) if field.dtype.startswith("datetime") else None
@@ -108,14 +109,32 @@ def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], A
     return read
 
 
-def _text(cell: str, field: Field) -> str | None:
+def _text_reader(categories: Sequence[Any] | None) -> Callable[[str], str | None]:
     """Only the model's categories can show that "NA" is not Namibia, or that a space is padding."""
-    categories = field.categories
-    if categories is None:
-        return cell or None
-    if cell not in categories and cell.strip() in categories:
-        return cell.strip()
-    return None if cell not in categories and cell.strip().lower() in MISSING else cell
+    known = set(categories or ())
+
+    def read(cell: str) -> str | None:
+        if categories is None:
+            return cell or None
+        if cell in known or (cell := cell.strip()) in known:
+            return cell
+        if cell.lower() in MISSING:
+            return None
+        # The library would take it for a category that it has never seen.
+        if (meant := _lookalikes(tuple(categories)).get(_plainly(cell))) is not None:
+            raise ValueError(f"is not a category, but is much like {meant!a}: spell it as that")
+        return cell
+
+    return read
+
+
+def _plainly(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip(" .")
+
+
+@lru_cache(maxsize=256)
+def _lookalikes(categories: tuple[Any, ...]) -> dict[str, str]:
+    return {_plainly(category): category for category in categories if isinstance(category, str)}
 
 
 def _bare(cell: str) -> str:
@@ -141,22 +160,33 @@ def _number(cell: str, marks: str) -> Decimal:
 
 def _date_reader(cells: Sequence[str]) -> Callable[[str], str]:
     """A column has one order of day and month, which any of its cells may give away."""
-
-    def readings(cell: str) -> dict[str, datetime]:
-        found = {}
-        for day in _DAYS:
-            for time in _TIMES if ":" in cell else _TIMES[:1]:
-                with suppress(ValueError):
-                    found[day] = datetime.strptime(cell, day + time)
-        return found
-
-    others = {c: readings(c) for c in map(str.strip, set(cells)) if not re.match(r"\d{4}-", c)}
-    forms = set(_DAYS).intersection(*filter(None, others.values()))
+    forms, readings = list(_DAYS), {}
+    for cell in dict.fromkeys(map(str.strip, cells)):
+        if cell.lower() not in MISSING and not re.match(r"\d{4}-", cell):
+            readings[cell] = found = _moments(cell, forms)
+            if not found:
+                break  # It will be refused, so later cells do not matter.
+            forms = list(found)
 
     def read(cell: str) -> str:
-        moments = {moment for day, moment in others.get(cell, {}).items() if day in forms}
+        moments = {moment for day, moment in readings.get(cell, {}).items() if day in forms}
         if len(moments) > 1:
             raise ValueError("could have its day or its month first: write it as YYYY-MM-DD")
+        if cell in readings and not moments:
+            raise ValueError("is not a date, or is not written like those above it")
         return moments.pop().isoformat() if moments else cell
 
     return read
+
+
+def _moments(cell: str, days: Sequence[str]) -> dict[str, datetime]:
+    time = ("", " %H:%M", " %H:%M:%S")[min(cell.count(":"), 2)]
+    if time and cell.lower().endswith("m"):
+        time = time.replace("%H", "%I") + " %p"
+    elif re.search(r":\d+\.\d+$", cell):
+        time += ".%f"
+    found = {}
+    for day in days:
+        with suppress(ValueError):
+            found[day] = datetime.strptime(cell, day + time)
+    return found

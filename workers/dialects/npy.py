@@ -18,7 +18,10 @@ _HEADER_READERS = {1: npy_format.read_array_header_1_0, 2: npy_format.read_array
 
 
 def read(body: bytes, signature: Signature) -> Tensors:
-    array = _array(body)
+    return from_array(_array(body), signature)
+
+
+def from_array(array: Array, signature: Signature) -> Tensors:
     if not (array.ndim and array.size and len(array) <= MAX_INSTANCES):
         raise BadRequest(
             f"The array must hold 1 to {MAX_INSTANCES:,} rows, got shape {array.shape}"

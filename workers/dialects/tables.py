@@ -14,6 +14,7 @@ import numpy as np
 from workers.dialects import json_text
 from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
 from workers.dialects.instances import to_tensors
+from workers.dialects.npy import from_array
 from workers.dialects.sheets import Sheet, fold, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
@@ -21,8 +22,28 @@ from workers.tensors import Array, Tensors
 
 
 def read(body: bytes, signature: Signature) -> Tensors:
-    sheet = open_sheet(body, signature)
-    return to_tensors(to_instances(sheet, signature), signature)
+    if (matrix := _plain_numbers(body, signature)) is not None:
+        return from_array(matrix, signature)
+    return to_tensors(to_instances(open_sheet(body, signature), signature), signature)
+
+
+def _plain_numbers(body: bytes, signature: Signature) -> Array | None:
+    """The quick way, for numbers and commas alone under the model's own header or none."""
+    fields = _flat_fields(signature)
+    if not all(field.dtype.startswith("float") and not field.categorical for field in fields):
+        return None
+    header = ",".join(field.name for field in fields).encode()
+    first, _, rest = body.partition(b"\n")
+    rows = rest if signature.named and first.rstrip(b"\r") == header else body
+    # Where names are themselves numbers, the first line may be a header in another order.
+    if rows[:1] not in b"-+.0123456789" or not rows or any(f.name[:1].isdigit() for f in fields):
+        return None
+    with suppress(ValueError):
+        matrix = np.loadtxt(io.BytesIO(rows), delimiter=",", comments=None, ndmin=2)
+        if matrix.shape[1] == len(fields) and len(signature.inputs) in (1, len(fields)):
+            flat = signature.layout == "tensors" and signature.inputs[0].shape == ()
+            return matrix[:, 0] if flat and len(fields) == 1 else matrix
+    return None
 
 
 def _flat_fields(signature: Signature) -> list[Field]:

@@ -17,7 +17,7 @@ _DTYPES = {"float": "float32", "double": "float64"} | {
 }
 
 _REMEDIES = {
-    "construct locale": "needs the en_US.UTF-8 locale: install it, or export with `locale='C'`",
+    "construct locale": "needs a locale, usually en_US.UTF-8: install it, or export with locale C",
     "[Ee]xternal data|file_size|No such file": "has weights in other files: deploy their folder",
 }
 

@@ -80,9 +80,13 @@ def test_a_file_as_people_save_it(text):
         (HEADER + "1,007,3", "Line 2 has 3 cells, and 5 were expected"),
         (HEADER + '1,"007,3', "not valid CSV"),
         (CLEAN.replace("count", "amount"), "lacks field 'count'"),
+        (
+            HEADER + "1,A;B,3,1,2024-01-31",
+            "Line 2, code: 'A;B' is not a category, but is much like",
+        ),
         (HEADER, "no rows"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_wrong_or_ambiguous_is_named(text, message):
     with pytest.raises(BadRequest, match=message):

@@ -100,3 +100,10 @@ def test_slow_requests_spread_over_replicas(roost, toy_version):
 
 def test_a_replica_has_none_of_the_platforms_settings(roost, toy_endpoint):
     assert roost.predict(toy_endpoint, [[toys.SECRETS, 9]]) == [0]
+
+
+def test_replicas_get_no_more_threads_than_their_share(roost, toy_version):
+    replicas = roost.deployed_model(roost.serve(toy_version, replicas=2))["replicas"]
+    for process in (psutil.Process(replica["pid"]) for replica in replicas):
+        caps = [int(process.environ()[f"{name}_NUM_THREADS"]) for name in ("OMP", "OPENBLAS")]
+        assert max(caps) <= max(1, psutil.cpu_count() // 3)

@@ -210,3 +210,10 @@ def test_onnx_without_its_weights_says_what_is_missing(tmp_path):
     (tmp_path / "w").unlink()
     with pytest.raises(Unservable, match="has weights in other files"):
         load(tmp_path)
+
+
+def test_onnx_that_needs_a_locale_says_so(tmp_path):
+    options = {"case_change_action": "LOWER", "locale": "xx_XX.UTF-8"}
+    graphs.save_one_node(tmp_path / "m", "StringNormalizer", ["n"], TensorProto.STRING, **options)
+    with pytest.raises(Unservable, match="needs a locale"):
+        load(tmp_path)
