@@ -54,6 +54,12 @@ def of_objects(values: Sequence[Any]) -> Array:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
+def of_list(answer: Sequence[Any]) -> Array:
+    """From a library's list, which has a value for each row or else a matrix for each target."""
+    by_target = len(answer) > 0 and getattr(answer[0], "ndim", 0) == 2
+    return of_objects(list(zip(*answer, strict=True)) if by_target else answer)
+
+
 def dtype_name(array: Array) -> str:
     text = array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.flat)
     return "string" if text else "any" if array.dtype == object else array.dtype.name

@@ -17,12 +17,15 @@ def is_coded(field: Field) -> bool:
 
 
 def is_numeric(field: Field) -> bool:
-    return not field.categorical and (field.dtype in (NUMBERS, "bool") or "int" in field.dtype)
+    return not field.categorical and (
+        field.dtype in (NUMBERS, "float32", "bool") or "int" in field.dtype
+    )
 
 
 class Encoder:
     def __init__(self, fields: Sequence[Field]) -> None:
         self._columns = columns = Columns(fields)
+        self._narrow = [n for n, at in enumerate(columns.numbers) if fields[at].dtype == "float32"]
         self._others = [
             (at, codes_of(fields[at].categories or ()) if is_coded(fields[at]) else None, place)
             for place, at in enumerate(columns.objects)
@@ -31,6 +34,9 @@ class Encoder:
 
     def encode(self, inputs: Tensors) -> Array:
         numbers = inputs[NUMBERS]
+        if self._narrow:
+            numbers = numbers.copy()
+            numbers[:, self._narrow] = numbers[:, self._narrow].astype(np.float32)
         if not self._columns.objects:
             return numbers
         rows = np.zeros((len(numbers), len(self._columns.fields)))

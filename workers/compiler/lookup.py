@@ -53,13 +53,13 @@ def tabulate(stages: Sequence[Any], fields: Sequence[Field]) -> Lookup:
     accepted = [
         _accepted(known, seen) for known, seen in zip(knowns, encoder.categories_, strict=True)
     ]
-    as_text = any(map(is_coded, fields))
+    boxed = any(map(is_coded, fields)) or any(c.dtype == object for c in encoder.categories_)
 
     def transform(at: int, values: list[Any]) -> list[Array | None]:
         rows: Any = np.tile(of_objects(accepted), (len(values), 1))
         rows[:, at] = of_objects(values)
         try:
-            rows = rows if as_text else rows.astype(np.float64)
+            rows = rows if boxed else rows.astype(np.float64)
             for stage in stages:
                 rows = stage.transform(rows)
         except ValueError:
@@ -122,6 +122,5 @@ def _accepted(known: dict[float, Any], categories: Array) -> Any:
 
 def _missing(stages: Sequence[Any], at: int) -> Any:
     categories = stages[-1].categories_[at].tolist()
-    if len(stages) > 1:
-        return None if stages[0].missing_values is None else np.nan
-    return None if None in categories and all(value == value for value in categories) else np.nan
+    learned = None in categories and all(value == value for value in categories)
+    return None if learned or any(stage.missing_values is None for stage in stages[:-1]) else np.nan

@@ -24,8 +24,13 @@ class Flow(NamedTuple):
     """This and `rounds` are the signature's, for a booster that stands alone."""
 
 
-def numbers(width: int) -> Flow:
-    return Flow([Field("", NUMBERS)] * width)
+def numbers(width: int, dtype: str = NUMBERS) -> Flow:
+    return Flow([Field("", dtype)] * width)
+
+
+def precision(flow: Flow) -> str:
+    """What scikit-learn's transformers compute in: float32 only if that is all they are given."""
+    return "float32" if all(field.dtype == "float32" for field in flow.fields) else NUMBERS
 
 
 def require_numbers(flow: Flow, or_codes: bool = False) -> int:

@@ -17,8 +17,6 @@ def compile_model(model: Any, signature: Signature) -> Plan:
     """A plan that is meant to equal the model. Only the parity gate can say that it does."""
     if signature.layout != "columns":
         raise NoPlan("Only a model of a table can have a plan.")
-    if any(field.dtype in ("float16", "float32") for field in signature.inputs):
-        raise NoPlan("Plans take float64 columns, and some are declared narrower.")
     flow = Flow(list(signature.inputs), rounds=signature.rounds, missing=signature.missing)
     stages = stages_of(model)
     if "predict" not in signature.methods:

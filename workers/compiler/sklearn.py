@@ -127,6 +127,7 @@ def _histogram_boosting(model: Any, flow: Flow) -> Plan:
         for stage in model._predictors
         for output, predictor in enumerate(stage)
     ]
+    steps.append(Admit("float64", missing=True, infinite=True))
     steps.append(pack(trees, np.ravel(model._baseline_prediction), "float64"))
     if hasattr(model, "classes_"):
         return Plan(steps, _from_scores(model.classes_, positive_if="greater"))

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from workers.compiler.lookup import tabulate
-from workers.compiler.lowering import Flow, admit_as, elementwise, numbers, require_numbers
+from workers.compiler.lowering import (
+    Flow,
+    admit_as,
+    elementwise,
+    numbers,
+    precision,
+    require_numbers,
+)
 from workers.compiler.plan import Branch, Branches
 from workers.compiler.steps import UFUNCS, Admit, Apply, NoPlan, Replace, Step
 from workers.tensors import Array
@@ -55,7 +62,9 @@ def compile_stages(stages: Sequence[Any], flow: Flow) -> Compiled:
 
 def _encoder(stages: Sequence[Any], flow: Flow) -> Compiled:
     lookup = tabulate(stages, flow.fields)
-    steps: list[Step] = [Admit("float64", missing=True, infinite=False), lookup]
+    # Among Python objects, infinity is only another category that was never seen.
+    boxed = all(categories.dtype == object for categories in stages[-1].categories_)
+    steps: list[Step] = [Admit("float64", missing=True, infinite=boxed), lookup]
     sparse = getattr(stages[-1], "sparse_output", getattr(stages[-1], "sparse", False))
     return steps, numbers(lookup.width)._replace(sparse=sparse is True)
 
@@ -80,22 +89,25 @@ def _imputer(imputer: Any, flow: Flow) -> Compiled:
     fills = imputer.statistics_.astype(getattr(imputer, "_fill_dtype", np.float64)).astype(
         np.float64
     )
+    fills = fills.astype(precision(flow))
     kept = np.flatnonzero(~np.isnan(fills))
     marker = np.asarray(imputer.missing_values, np.float64)
-    steps = [admit_as(imputer.transform, width, "float64")]
+    steps = [admit_as(imputer.transform, width, precision(flow))]
     if len(kept) == width and not imputer.add_indicator:
-        return [*steps, Replace(marker, fills)], numbers(width)
+        return [*steps, Replace(marker, fills)], numbers(width, precision(flow))
     branches = [Branch(kept, [Replace(marker, fills[kept])], len(kept))]
     if imputer.add_indicator:
         flagged = imputer.indicator_.features_
         flag = Apply("isnan") if np.isnan(marker) else elementwise("equal", marker)
         branches.append(Branch(flagged, [flag], len(flagged)))
-    return [*steps, Branches(width, branches)], numbers(sum(b.outputs for b in branches))
+    return [*steps, Branches(width, branches)], numbers(
+        sum(b.outputs for b in branches), precision(flow)
+    )
 
 
 def _scaler(scaler: Any, flow: Flow) -> Compiled:
     shift = scale = bounds = None
-    steps = [admit_as(scaler.transform, require_numbers(flow), "float64")]
+    steps = [admit_as(scaler.transform, require_numbers(flow), precision(flow))]
     match type(scaler).__name__:
         case "StandardScaler":
             shift = scaler.mean_ if scaler.with_mean else None
@@ -108,26 +120,31 @@ def _scaler(scaler: Any, flow: Flow) -> Compiled:
             steps += [elementwise("multiply", scaler.scale_), elementwise("add", scaler.min_)]
             bounds = scaler.feature_range
     if shift is not None:
-        steps.append(elementwise("subtract", shift))
+        steps.append(elementwise("subtract", shift.astype(precision(flow))))
     if scale is not None:
-        steps.append(elementwise("divide", scale))
+        steps.append(elementwise("divide", scale.astype(precision(flow))))
     if bounds is not None and getattr(scaler, "clip", False):
-        steps += [elementwise("maximum", bounds[0]), elementwise("minimum", bounds[1])]
-    return steps, numbers(len(flow.fields))
+        low, high = np.array(bounds, precision(flow))
+        steps += [elementwise("maximum", low), elementwise("minimum", high)]
+    return steps, numbers(len(flow.fields), precision(flow))
 
 
 def _selector(selector: Any, flow: Flow) -> Compiled:
     width = require_numbers(flow)
     kept: Array = selector.get_support(indices=True)
     select = Branches(width, [Branch(kept, [], len(kept))])
-    return [admit_as(selector.transform, width, "float64"), select], numbers(len(kept))
+    return [admit_as(selector.transform, width, precision(flow)), select], numbers(
+        len(kept), precision(flow)
+    )
 
 
 def _function(model: Any, flow: Flow) -> Compiled:
     width, name = require_numbers(flow), getattr(model.func, "__name__", "")
     if name not in UFUNCS or model.func is not getattr(np, name) or model.kw_args:
         raise NoPlan("There is no plan for a FunctionTransformer with that function.")
-    return [admit_as(model.transform, width, "float64"), Apply(name)], numbers(width)
+    return [admit_as(model.transform, width, precision(flow)), Apply(name)], numbers(
+        width, precision(flow)
+    )
 
 
 _FAMILIES: dict[Callable[[Any, Flow], Compiled], str] = {

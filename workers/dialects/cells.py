@@ -65,8 +65,8 @@ def guess_dtype(cells: Sequence[str], marks: str) -> str:
     """For a column whose type the model does not show. Leading zeros make it text."""
     given = {cell.strip() for cell in cells if cell.strip().lower() not in MISSING}
     complete = all(cell.strip().lower() not in MISSING for cell in cells)
-    if given and complete and {cell.lower() for cell in given} <= {"true", "false"}:
-        return "bool"
+    if given and {cell.lower() for cell in given} <= {"true", "false"}:
+        return "bool" if complete else "any"
     if any(re.match(r"0\d", cell) for cell in given):
         return "string"
     if complete and all(re.fullmatch(r"-?\d{1,18}", cell) for cell in given):
@@ -90,8 +90,8 @@ def dates_in(texts: Sequence[str | None]) -> tuple[Dtype, list[str | None]] | No
 def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], Any]:
     if field.dtype == "string":
         return _text_reader(field.categories)
-    if field.dtype == "any" and not field.unused:
-        return _reader(cells, Field("", guess_dtype(cells, marks)), marks)
+    if field.dtype == "any" and not field.unused and (guess := guess_dtype(cells, marks)) != "any":
+        return _reader(cells, Field("", guess), marks)
     dates = _date_reader(cells) if field.dtype.startswith("datetime") else None
 
     def read(cell: str) -> Any:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 
@@ -14,8 +15,8 @@ _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
 def parse(body: bytes) -> Any:
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(body)
+    with suppress(RecursionError, ValueError):
+        return msgspec.json.decode(body)  # Unlike orjson, it keeps integers of any size exact.
     try:
         return json.loads(body)  # Slower, but takes the bare NaN that Python clients send.
     except RecursionError:

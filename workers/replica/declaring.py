@@ -36,7 +36,8 @@ def _declare_columns(
         fields = fields or (Field("", "any"),) * len(declared)
         if len(declared) != len(fields):
             raise Unservable(
-                f"The model takes {len(fields)} columns, and {len(declared)} are named."
+                f"The model takes {len(fields)} columns, and {len(declared)} are named: "
+                "it has no names of its own, so give exactly its columns, in order."
             )
         fields = tuple(replace(f, name=name) for f, name in zip(fields, names, strict=True))
         signature = replace(signature, named=True)
@@ -59,8 +60,9 @@ def _merge(field: Field, said: DeclaredField, hints_only: bool) -> Field:
             return replace(field, dtype=dtype_of(said.categories), categories=said.categories)
         if not hints_only:  # The codes would no longer be the model's.
             raise Unservable(f"The model has its own list of categories for {field.name!r}.")
-    if hints_only and field.dtype != "any":
-        return field
+    if hints_only and (field.dtype != "any" or categories):
+        narrower = (field.dtype, said.dtype) == ("float64", "float32") and not field.categorical
+        return replace(field, dtype="float32") if narrower else field
     if categories is None and said.categories and not field.categorical:
         return Field(
             field.name, dtype_of(said.categories), categories=said.categories, categorical=True

@@ -51,6 +51,8 @@ def convert_parquet(path: Path) -> None:
         kind = column.type
         if types.is_dictionary(kind):
             columns.append({"name": name, "categories": column.chunk(0).dictionary.to_pylist()})
+        elif types.is_float32(kind):
+            columns.append({"name": name, "dtype": "float32"})
         elif types.is_timestamp(kind):
             columns.append({"name": name, "dtype": "datetime_utc" if kind.tz else "datetime"})
     rows = table.slice(0, MAX_EXAMPLES).to_pylist()
@@ -68,13 +70,20 @@ def _with_hints(
     return declare(declare(signature, Declaration(tuple(hints)), hints_only=True), declaration)
 
 
+def _with_width(signature: Signature, width: int) -> Signature:
+    """For a model that does not know how many columns it takes."""
+    if signature.layout != "columns" or signature.inputs:
+        return signature
+    return replace(signature, inputs=tuple(Field(f"x{at}", "any") for at in range(width)))
+
+
 def _read_csv(content: bytes, signature: Signature, declaration: Declaration) -> Read:
     if declaration.inputs:
         signature = declare(signature, declaration)
     sheet = tables.open_sheet(content, signature)
     sheet = sheet._replace(lines=sheet.lines[:MAX_EXAMPLES])
     if sheet.header is None:
-        signature = declare(signature, declaration)
+        signature = declare(_with_width(signature, len(sheet.lines[0].cells)), declaration)
         return Read(signature, Examples(tables.to_instances(sheet, signature)))
 
     columns = tables.named_columns(sheet)
@@ -132,8 +141,9 @@ def _read_json(content: bytes, signature: Signature, declaration: Declaration) -
     if all(isinstance(instance, dict) for instance in instances):
         keys = [key for key in instances[0] if _is_expected(key, signature)]
         expected = expected or _by_row([[one.pop(key, None) for one in instances] for key in keys])
-        if all(instance.keys() == {"instance"} for instance in instances):
-            instances = [instance["instance"] for instance in instances]
+        text = signature.layout == "tensors" and [f.dtype for f in signature.inputs] == ["string"]
+        if all(len(one) == 1 and (text or "instance" in one) for one in instances):
+            instances = [value for one in instances for value in one.values()]
     hints = []
     if signature.layout == "columns" and all(isinstance(one, dict) for one in instances):
         typed = {hint.name: hint for hint in convert(whole.get("columns", []), list[DeclaredField])}
@@ -141,9 +151,8 @@ def _read_json(content: bytes, signature: Signature, declaration: Declaration) -
             typed.get(key) or _hint(key, [one.get(key) for one in instances])
             for key in instances[0]
         ]
-    elif signature.layout == "columns" and not (signature.inputs or declaration.inputs):
-        width = len(instances[0]) if isinstance(instances[0], list) else 0
-        signature = replace(signature, inputs=tuple(Field(f"x{at}", "any") for at in range(width)))
+    elif isinstance(instances[0], list) and not declaration.inputs:
+        signature = _with_width(signature, len(instances[0]))
     if declaration.inputs:
         signature = declare(signature, declaration)
     signature = _with_hints(signature, hints, declaration)

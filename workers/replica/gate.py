@@ -65,7 +65,8 @@ def check(runtime: Runtime, examples: Examples) -> None:
             for row in wrong[:SHOWN_ROWS]
         )
         raise Unservable(
-            f"{len(wrong)} of {len(found)} examples are not reproduced ({'; '.join(shown)})."
+            f"{len(wrong)} of {len(found)} examples are not reproduced ({'; '.join(shown)}). "
+            "If the model is the right one, check its signature: was it trained on float32?"
         )
 
 

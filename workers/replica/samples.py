@@ -34,9 +34,10 @@ def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
     cause = summarise(errors[0])
     if examples:
         raise Unservable(f"The model fails on its examples ({cause}).") from errors[0]
-    guessed = any(field.dtype == "any" and not field.unused for field in signature.inputs)
-    advice = " If its inputs are not numbers, give --examples or --signature." * guessed
-    raise Unservable(f"The model loads but fails to predict ({cause}).{advice}") from errors[0]
+    raise Unservable(
+        f"The model loads but fails on a made-up row ({cause}): if real rows would do better, "
+        "give --examples or --signature."
+    ) from errors[0]
 
 
 def _constant(signature: Signature, number: float, free_size: int) -> Tensors:

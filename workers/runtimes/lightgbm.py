@@ -1,7 +1,9 @@
 """LightGBM's models, run through the interface that saved them."""
 
 import re
+import reprlib
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import lightgbm
 from workers.errors import Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.boosters import BoosterRuntime
-from workers.signature import Signature
+from workers.signature import Field, Signature
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
@@ -43,6 +45,14 @@ class LightgbmRuntime(BoosterRuntime):
     def _rounds(self) -> tuple[int, int]:
         return default_rounds(self.model), self.booster.current_iteration()
 
+    def _check_categories(self, fields: Sequence[Field]) -> None:
+        lists = self.booster.pandas_categorical or []
+        if [list(field.categories or ()) for field in fields if field.categorical] != lists:
+            raise Unservable(
+                f"The model has these lists of categories, {reprlib.repr(lists)}: declare with "
+                "--signature which columns have them, and give no other column any."
+            )
+
     def _check_overrides(self, signature: Signature) -> None:
         super()._check_overrides(signature)
         if signature.missing is not None:
@@ -62,7 +72,7 @@ class LightgbmRuntime(BoosterRuntime):
 
 
 def categories_of(model: Any) -> dict[int, list[Any] | None]:
-    """For each column that was a pandas `category`, its categories.
+    """For each column that was a pandas `category`, its categories. Empty, if in doubt.
 
     The model lists the categories in column order, but not which columns they belong to. Those
     are its categorical features, unless the training named others, or a category was ordered.
@@ -73,10 +83,18 @@ def categories_of(model: Any) -> dict[int, list[Any] | None]:
     text = booster.model_to_string(num_iteration=1)
     named = re.search(r"^\[categorical_feature: ([\d,]*)\]", text, re.MULTILINE)
     columns = sorted(map(int, filter(None, named[1].split(",")))) if named else []
-    if len(columns) != len(lists):
+    codes_seen = text.partition("\nfeature_infos=")[2].partition("\n")[0].split()
+    fits = len(columns) == len(lists) and all(
+        int(code) < len(categories)
+        for column, categories in zip(columns, lists, strict=True)
+        for code in re.findall(r"-?\d+", codes_seen[column])
+    )
+    return dict(zip(columns, lists, strict=True)) if fits else {}
+
+
+def check_inside_pipeline(model: Any) -> None:
+    if booster_of(model).pandas_categorical and not categories_of(model):
         raise Unservable(
-            f"The model has {len(lists)} lists of categories for {len(columns)} categorical "
-            "features, and does not say which columns have them: train it with every pandas "
-            "`category` column, and no other, as a categorical feature."
+            "LightGBM does not say which of its columns were pandas' `category`: train the "
+            "pipeline with each of those, and no other, as an unordered categorical feature."
         )
-    return dict(zip(columns, lists, strict=True))

@@ -8,7 +8,7 @@ from typing import Any
 from workers.errors import Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.signature import Field, Signature
-from workers.tensors import Tensors, check_rows, count_rows, join_rows, of_objects, take_rows
+from workers.tensors import Tensors, check_rows, count_rows, join_rows, of_list, take_rows
 
 _DTYPES = {"float": "float32", "double": "float64"} | {
     name: name
@@ -80,7 +80,7 @@ class OnnxRuntime(LibraryRuntime):
         answers = self._session.run(self._outputs, inputs, None)
         # A sequence, such as ZipMap's one map for each row, arrives as a list.
         return {
-            name: of_objects(answer) if type(answer) is list else answer
+            name: of_list(answer) if type(answer) is list else answer
             for name, answer in zip(self._outputs, answers, strict=True)
         }
 

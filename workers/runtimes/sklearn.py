@@ -1,7 +1,7 @@
 """Anything with scikit-learn's estimator interface."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,7 @@ from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.frames import Frames
 from workers.runtimes.tracing import library_of
 from workers.signature import Field, Signature
-from workers.tensors import Tensors, of_objects
+from workers.tensors import Tensors, of_list
 
 METHODS = (
     "predict",
@@ -62,16 +62,12 @@ class EstimatorRuntime(LibraryRuntime):
         for candidate in (self.model, tracing.first_step(self.model)):
             if (width := getattr(candidate, "n_features_in_", None)) is not None:
                 names = getattr(candidate, "feature_names_in_", None)
-                return None if names is None else list(names), int(width)
+                return None if names is None else tracing.plain(names), int(width)
         return None, 0
 
     def adopt(self, signature: Signature) -> None:
         fields = signature.inputs
-        if bare := [f.name for f in fields if f.categorical and not f.categories]:
-            raise Unservable(
-                f"The model has no sound list of categories for {some_fields(bare)}: declare them, "
-                "in the order of the training data's codes, with --signature."
-            )
+        self._check_categories(fields)
         self._check_overrides(signature)
         self.signature = signature
         # A model that does not know its own width takes what its owner describes.
@@ -80,6 +76,7 @@ class EstimatorRuntime(LibraryRuntime):
             fields,
             self._frame_names(self.names or described),
             none_is_missing={at for at, use in enumerate(self._uses) if use.none_is_missing},
+            boxed={at for at, use in enumerate(self._uses) if use.boxed},
             refuse_unseen=any(library_of(part) == "xgboost" for part in self._parts),
         )
 
@@ -87,8 +84,21 @@ class EstimatorRuntime(LibraryRuntime):
         if (signature.rounds, signature.missing) != (None, None):
             raise Unservable("Only a booster by itself can have `rounds` or `missing` declared.")
         for part in self._parts:
-            if library_of(part) == "xgboost" and hasattr(part, "get_booster"):
-                import_module("workers.runtimes.xgboost").refuse_damaged_categories(part)
+            if library_of(part) in ("xgboost", "lightgbm") and getattr(part, "_Booster", None):
+                import_module(f"workers.runtimes.{library_of(part)}").check_inside_pipeline(part)
+
+    def _check_categories(self, fields: Sequence[Field]) -> None:
+        if bare := [field.name for field in fields if field.categorical and not field.categories]:
+            raise Unservable(
+                f"The model has no sound list of categories for {some_fields(bare)}: declare them "
+                "with --signature, in the order of their codes. If it was trained on the codes "
+                "themselves, they are 0, 1, 2 and so on."
+            )
+        pairs = zip(fields, self._uses, strict=False)
+        if plain := [
+            f.name for f, use in pairs if f.categorical and not (use.categorical or use.opaque)
+        ]:
+            raise Unservable(f"The model does not take {some_fields(plain)} as categories.")
 
     def _frame_names(self, names: list[Any] | None) -> list[Any] | None:
         return names if self.signature.layout == "columns" else None
@@ -107,10 +117,8 @@ class EstimatorRuntime(LibraryRuntime):
 def to_outputs(answer: Any) -> Tensors:
     if type(answer) is np.ndarray:
         return {"output": np.ascontiguousarray(answer)}
-    if isinstance(answer, list) and answer and getattr(answer[0], "ndim", 0) == 2:
-        return {"output": of_objects(list(zip(*answer, strict=True)))}  # A matrix for each target.
     if isinstance(answer, list | tuple) and not all(isinstance(v, int | float) for v in answer):
-        return {"output": of_objects(answer)}  # NumPy would turn mixed values into text.
+        return {"output": of_list(answer)}  # NumPy would turn mixed values into text.
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(answer):
         answer = answer.toarray()
     return {"output": np.ascontiguousarray(answer)}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ Flow = list[int | None]
 
 TEXT_READERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+_TAKE_ANYTHING = ("DummyClassifier", "DummyRegressor", "MissingIndicator")
+_KEEP_THE_DTYPE = ("_fit_dtype", "center_", "cluster_centers_", "components_", "scale_")
+"""Fitted attributes that are float32 only if the training data was."""
+
 _TRUSTED = ("sklearn", "xgboost", "lightgbm")
 _WRAPPED = (
     "best_estimator_",
@@ -46,6 +51,10 @@ class Use:
     imputed: str | None = None
     """The dtype of what an imputer fills it with."""
     none_is_missing: bool = False
+    narrow: bool = False
+    """It was float32 in training, which rounds differently in every step that follows."""
+    boxed: bool = False
+    """It held Python objects in training, even if they were numbers."""
     opaque: bool = False
     """It reaches code that Roost cannot read."""
 
@@ -57,6 +66,8 @@ class Use:
             self.imputed and not self.categorical and dtypes <= {"int64", "bool"}
         ):
             dtypes = {"float64" if dtypes <= {"float64", "int64", "bool"} else "any"}
+        if self.narrow and dtypes == {"float64"}:
+            dtypes = {"float32"}
         categories = tuple(self.categories) or None
         return Field(name, dtypes.pop(), categories=categories, categorical=self.categorical)
 
@@ -128,7 +139,11 @@ class _Tracer:
             for _, inner in step.steps:
                 flow = self.follow(inner, flow)
             return flow
-        if library not in _TRUSTED or (function and not _is_numeric_function(function)):
+        if (
+            library not in _TRUSTED
+            or kind in _TAKE_ANYTHING
+            or (function and not _is_numeric_function(function))
+        ):
             for (use,) in self._each(flow):
                 use.opaque = True
             return []
@@ -136,19 +151,29 @@ class _Tracer:
             return self._booster(step, flow)
         if kind in ("ColumnTransformer", "FeatureUnion") or _wrapped(step):
             return self._branches(step, flow)
+        state = (getattr(step, name, None) for name in _KEEP_THE_DTYPE)
+        if any(str(getattr(value, "dtype", value)) == "float32" for value in state):
+            for (use,) in self._each(flow):
+                use.narrow = True
         if kind == "SimpleImputer":
             return self._imputer(step, flow)
         if kind in _ENCODERS:
-            for use, categories in self._each(flow, step.categories_):
-                self._encoded(use, plain(categories))
-            return []
+            return self._encoder(step, flow)
+        if hasattr(step, "get_support"):
+            kept = step.get_support()
+            self.mark(list(compress(flow, ~kept)), "float64")  # They are checked before they go.
+            return list(compress(flow, kept))
         return self.mark(flow, "string" if kind in TEXT_READERS else "float64")
 
     def _branches(self, step: Any, flow: Flow) -> Flow:
         if type(step).__name__ != "ColumnTransformer":
-            for inner in _wrapped(step) or [each for _, each in step.transformer_list]:
-                self.mark(self.follow(inner, flow), "float64")
-            return []
+            inners = _wrapped(step) or [each for _, each in step.transformer_list]
+            outputs = [self.follow(inner, flow) for inner in inners]
+            # What leaves a union's first part has a known place. The others' may not.
+            onward = [] if _wrapped(step) else outputs.pop(0)
+            for output in [*outputs, flow if getattr(step, "passthrough", False) else []]:
+                self.mark(output, "float64")
+            return onward
         joined: Flow = []
         for name, inner, _ in step.transformers_:
             picked = [
@@ -170,15 +195,15 @@ class _Tracer:
             column for column, fill in zip(flow, fills, strict=False) if keeps_all or fill == fill
         ]
 
-    def _encoded(self, use: Use, categories: list[Any]) -> None:
-        present = [value for value in categories if value is not None and value == value]
-        has_nan = any(value != value for value in categories)
-        use.none_is_missing |= None in categories and not has_nan and not use.imputed
-        dtype = dtype_of(present)
-        gaps = len(present) < len(categories)
-        use.dtypes.add({"int64": "float64", "bool": "any"}.get(dtype, dtype) if gaps else dtype)
-        if all(isinstance(value, str | int | float) for value in present):
-            use.categories |= dict.fromkeys(present)
+    def _encoder(self, encoder: Any, flow: Flow) -> Flow:
+        lenient = getattr(encoder, "handle_unknown", "") != "error"
+        for at, categories in enumerate(encoder.categories_):
+            if at < len(flow) and (column := flow[at]) is not None:
+                _learn_categories(self._uses[column], categories, lenient)
+            elif categories.dtype == object and not isinstance(categories[0], str):
+                for use in self._uses:  # Some column made the whole matrix one of objects.
+                    use.boxed = True
+        return []
 
     def _booster(self, model: Any, flow: Flow) -> Flow:
         found = import_module(f"workers.runtimes.{library_of(model)}").categories_of(model)
@@ -187,6 +212,25 @@ class _Tracer:
             use.categories |= dict.fromkeys(found.get(at) or ())
             use.dtypes.add(dtype_of(found.get(at) or ()))
         return []
+
+
+def _learn_categories(use: Use, categories: Any, lenient: bool) -> None:
+    if categories.dtype.kind == "M":
+        use.dtypes.add("datetime")
+        return
+    values = plain(categories)
+    present = [value for value in values if value is not None and value == value]
+    use.none_is_missing |= None in values and all(value == value for value in values)
+    use.boxed |= categories.dtype == object
+    use.narrow |= categories.dtype == np.float32
+    dtype = dtype_of(present)
+    # Where the library has an answer for a missing value, the dtype must be able to hold one.
+    if len(present) < len(values) or (lenient and dtype == "int64"):
+        exact = dtype != "int64" or max(map(abs, present)) < 2**53
+        dtype = {"int64": "float64", "bool": "any"}.get(dtype, dtype) if exact else dtype
+    use.dtypes.add(dtype)
+    if all(isinstance(value, str | int | float) for value in present):
+        use.categories |= dict.fromkeys(present)
 
 
 def _is_numeric_function(function: Any) -> bool:

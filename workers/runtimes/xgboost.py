@@ -88,7 +88,7 @@ def categories_of(model: Any) -> dict[int, list[Any] | None]:
     return {column: table and _read_table(table) for column, table in tables.items()}
 
 
-def refuse_damaged_categories(model: Any) -> None:
+def check_inside_pipeline(model: Any) -> None:
     """Inside a pipeline the library looks categories up by name, so nothing can be declared."""
     if any(table and _read_table(table) is None for table in _category_tables(model).values()):
         raise Unservable(

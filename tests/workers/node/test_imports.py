@@ -70,7 +70,7 @@ def test_the_library_serves_what_has_no_true_plan(roost, tmp_path, model, reason
 def test_a_model_that_cannot_predict_fails_with_its_traceback(roost, tmp_path):
     operation = roost.wait(roost.start_upload(save_toy(tmp_path, always_raises=True)))
     cause, _, traceback = operation["error"]["message"].partition("\n")
-    assert cause == "The model loads but fails to predict (KeyError: 'a variable is missing')."
+    assert "fails on a made-up row (KeyError: 'a variable is missing')" in cause
     assert "toys.py" in traceback
     model = operation["name"].partition("/operations")[0]
     assert roost.http.get(f"{roost.url}/v1/{model}").status_code == 404
