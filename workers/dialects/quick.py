@@ -41,7 +41,8 @@ class QuickReader:
     def __init__(self, fields: Sequence[Field], named: bool, tensor: Field | None = None) -> None:
         """With a `tensor`, the columns are that one input's."""
         self._columns = Columns(fields)
-        self._name, self._dtype = (tensor.name, tensor.dtype) if tensor else (NUMBERS, NUMBERS)
+        self._name = tensor.name if tensor else NUMBERS
+        self._dtype = np.dtype(tensor.dtype if tensor else NUMBERS)
         self._parser = simdjson.Parser()
         self._named = named
         types = tuple(map(_value_type, fields))

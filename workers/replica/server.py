@@ -31,6 +31,11 @@ from workers.runtimes.plan import PlanRuntime
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
 
+COSTLY_CALL_S = 0.003
+GATHER_S = 0.001
+"""After a costly call for several requests, the wait for those callers to come back. Without it
+the first would pay for a whole call alone, and keep the others waiting."""
+
 MAX_DIALECTS = 32
 
 GC_ALLOCATIONS = 20_000
@@ -130,7 +135,7 @@ class GatewayLink(Link):
 
 
 class Replica:
-    """Runs one batch at a time. There is no timer: a batch is whatever came during the last."""
+    """Runs one batch at a time. A batch is whatever came during the last."""
 
     def __init__(self, runtime: Runtime, thread: ThreadPoolExecutor, threaded: bool) -> None:
         @lru_cache(maxsize=MAX_DIALECTS)
@@ -148,6 +153,7 @@ class Replica:
         self._thread = thread
         self._slow_s = -1.0 if threaded else SLOW_CALL_S
         self._slow = threaded
+        self._expected = 0
 
     async def listen(self, address: str, on_ready: Callable[[], None]) -> None:
         """Serve until told to stop, and then until each gateway has hung up."""
@@ -169,6 +175,10 @@ class Replica:
         self.busy = bool(self.waiting)
         if not self.busy:
             return
+        if len(self.waiting) < self._expected:
+            self._expected = 0
+            self._loop.call_later(GATHER_S, self.start_batch)
+            return
         batch, self.waiting = self._batcher.choose(self.waiting)
         if self._slow:
             running = self._loop.run_in_executor(self._thread, self._run, batch)
@@ -184,7 +194,9 @@ class Replica:
         except BaseException:  # Such as a model's `sys.exit`. To go on would strand the batch.
             traceback.print_exc()
             os._exit(1)
-        self._slow = time.monotonic() - started > self._slow_s
+        seconds = time.monotonic() - started
+        self._slow = seconds > self._slow_s
+        self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
         signal.alarm(0)
         return results
 
