@@ -91,7 +91,7 @@ def test_the_quick_path_agrees_on_typed_columns(kinds, data):
         ("[]", "must hold 1 to 1,000,000 instances, got 0"),
         ("{}", '"instances" must be a list, got an object'),
         ("[[1, 2]", "not valid JSON"),
-        ("[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("[" * 100_000 + "]" * 100_000, "nested too deeply"),
         (f"[[1, {'9' * 400}]]", "instances[0][1] (b): expected a number"),
         ('[[1, 2]], "parameters": {"method": "fit"}', "this model has predict, predict_proba"),
     ],
