@@ -107,3 +107,28 @@ def test_replicas_get_no_more_threads_than_their_share(roost, toy_version):
     for process in (psutil.Process(replica["pid"]) for replica in replicas):
         caps = [int(process.environ()[f"{name}_NUM_THREADS"]) for name in ("OMP", "OPENBLAS")]
         assert max(caps) <= max(1, psutil.cpu_count() // 3)
+
+
+def test_deploying_over_and_over_leaves_nothing_behind(own_roost, classifier_file):
+    roost, worker = own_roost, own_roost.find_process("worker")
+    version, endpoint = roost.upload(classifier_file), roost.create_endpoint()
+
+    def cycle():
+        deployed_id = roost.deploy(endpoint, version, replicas=2)
+        roost.predict(endpoint, [[1, 2, 3]] * 5000)
+        roost.undeploy(endpoint, deployed_id)
+
+    def leftovers():
+        scratch = list((roost.home / "scratch").glob("*/*"))
+        return len(worker.children(recursive=True)), worker.num_threads(), scratch
+
+    def memory_mb():
+        return sum(process.memory_info().rss for process in roost.processes()) >> 20
+
+    cycle()
+    before, memory_before = leftovers(), memory_mb()
+    for _ in range(15):
+        cycle()
+    eventually(lambda: leftovers() <= before)
+    assert not leftovers()[2]
+    assert memory_mb() < memory_before + 30
