@@ -49,6 +49,16 @@ def join_rows(parts: Sequence[Tensors]) -> Tensors:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def agree(found: Array, expected: Array, tolerance: float) -> bool:
+    """Equal shapes and labels, and floats within a share of the largest that is expected."""
+    if found.shape != expected.shape:
+        return False
+    if expected.dtype.kind != "f":
+        return bool(np.array_equal(found, expected))
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True))
+
+
 def of_objects(values: Sequence[Any]) -> Array:
     """One entry for each value, even where NumPy would look inside them for further axes."""
     return np.fromiter(values, dtype=object, count=len(values))

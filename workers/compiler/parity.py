@@ -17,7 +17,7 @@ from workers.compiler.steps import Linear, Step
 from workers.compiler.trees import Trees
 from workers.runtimes.base import Runtime
 from workers.signature import Field
-from workers.tensors import Array, Tensors
+from workers.tensors import Array, Tensors, agree
 
 PROBE_ROWS = 500
 MAX_PROBED_COLUMNS = 32
@@ -66,13 +66,9 @@ def same_answers(found: Array | None, expected: Array | None) -> bool:
     """Equal labels, and numbers that agree to within rounding at the scale of the outputs."""
     if found is None or expected is None:
         return found is expected
-    if found.shape != expected.shape or (found.dtype.kind == "f") != (expected.dtype.kind == "f"):
-        return False
-    if expected.dtype.kind != "f":
-        return bool(np.array_equal(found, expected))
     tolerance = FLOAT64_TOLERANCE if expected.dtype == np.float64 else FLOAT32_TOLERANCE
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return bool(np.allclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True))
+    same_kind = (found.dtype.kind == "f") == (expected.dtype.kind == "f")
+    return same_kind and agree(found, expected, tolerance)
 
 
 def _answer(runtime: Runtime, method: str, inputs: Tensors) -> Array | None:

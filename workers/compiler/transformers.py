@@ -16,6 +16,7 @@ from workers.compiler.lowering import (
 )
 from workers.compiler.plan import Branch, Branches
 from workers.compiler.steps import UFUNCS, Admit, Apply, NoPlan, Replace, Step
+from workers.runtimes.tracing import only_checks
 from workers.tensors import Array
 
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
@@ -37,8 +38,7 @@ def stages_of(model: Any) -> list[Any]:
     if name.endswith("SearchCV"):
         return stages_of(model.best_estimator_)
     function = getattr(model, "func", None)
-    checks = getattr(getattr(function, "func", None), "__name__", "") == "check_array"
-    changes_nothing = name == "FunctionTransformer" and (function is None or checks)
+    changes_nothing = name == "FunctionTransformer" and (function is None or only_checks(function))
     return [] if model is None or model == "passthrough" or changes_nothing else [model]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from workers.dialects import npy, tables
 from workers.dialects.base import Dialect
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
-from workers.dialects.vertex import VertexDialect, write_predictions
+from workers.dialects.vertex import VertexDialect
 from workers.link import CallHead
 from workers.signature import Signature
 from workers.tensors import Rows, Tensors, take_rows
@@ -64,7 +64,7 @@ class FileDialect(VertexDialect):
 
     def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
         if self._write is None:
-            return write_predictions(outputs, counts)
+            return super().encode(outputs, counts)
         bodies, end = [], 0
         for count in counts:
             start, end = end, end + count

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from workers.columns import is_number
 from workers.dialects import json_text
 from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
 from workers.dialects.instances import to_tensors
@@ -30,7 +32,7 @@ def read(body: bytes, signature: Signature) -> Tensors:
 def _plain_numbers(body: bytes, signature: Signature) -> Array | None:
     """The quick way, for numbers and commas alone under the model's own header or none."""
     fields = _flat_fields(signature)
-    if not all(field.dtype.startswith("float") and not field.categorical for field in fields):
+    if not all(map(is_number, fields)):
         return None
     header = ",".join(field.name for field in fields).encode()
     first, _, rest = body.partition(b"\n")
@@ -109,14 +111,16 @@ def pick_columns(sheet: Sheet, signature: Signature) -> list[tuple[str, ...]]:
             raise BadRequest(f"The CSV has {len(found)} columns, and the model takes {len(fields)}")
         return [cells for _, cells in found]
 
-    def matches(field: Field) -> list[tuple[str, ...]]:
-        exact = [cells for name, cells in found if name == field.name]
-        loose = [
-            cells for name, cells in found if fold(name) == fold(field.name) and name not in own
-        ]
-        return exact or loose or ([("",) * len(sheet.lines)] if field.unused else [])
-
     own = {field.name for field in fields}
+    exact: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
+    loose: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for name, cells in found:
+        (exact[name] if name in own else loose[fold(name)]).append(cells)
+
+    def matches(field: Field) -> list[tuple[str, ...]]:
+        blank = [("",) * len(sheet.lines)] if field.unused else []
+        return exact[field.name] or loose[fold(field.name)] or blank
+
     picked = {field.name: matches(field) for field in fields}
     if absent := [name for name, options in picked.items() if not options]:
         raise BadRequest(f"The CSV's header lacks {some_fields(absent)}")

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from django.conf import settings
 from msgspec import Struct, json
-from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 import workers
@@ -50,10 +49,7 @@ class _NotBuilt(Exception):
 
 @cache
 def own_libraries() -> dict[str, str]:
-    return {
-        canonicalize_name(found.name).removesuffix("-cpu"): found.version
-        for found in metadata.distributions()
-    }
+    return {needs.name_of(found): found.version for found in metadata.distributions()}
 
 
 def choose(requirements: list[str], artifact: Path) -> Chosen:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from importlib.metadata import Distribution
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -32,8 +33,8 @@ def parse(line: str) -> Requirement | None:
         return None
 
 
-def name_of(requirement: Requirement) -> str:
-    return canonicalize_name(requirement.name).removesuffix("-cpu")
+def name_of(package: Requirement | Distribution) -> str:
+    return canonicalize_name(package.name).removesuffix("-cpu")
 
 
 def is_met(line: str, installed: Mapping[str, str]) -> bool:

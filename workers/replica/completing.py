@@ -11,6 +11,7 @@ from workers.tensors import (
     Array,
     RowCountError,
     Tensors,
+    agree,
     check_rows,
     count_rows,
     dtype_name,
@@ -63,14 +64,9 @@ def _rows_are_independent(runtime: Runtime, sample: Tensors) -> bool:
 
 
 def _close(one: Array, other: Array) -> bool:
-    if one.shape != other.shape:
-        return False
-    if one.dtype == object and isinstance(one.flat[0], dict | tuple):
+    if one.shape == other.shape and one.dtype == object and isinstance(one.flat[0], dict | tuple):
         return _close(_numbers_in(one.flat[0]), _numbers_in(other.flat[0]))
-    if one.dtype.kind != "f":
-        return bool(np.array_equal(one, other))
-    scale = np.abs(one[np.isfinite(one)]).max(initial=0)
-    return np.allclose(one, other, rtol=0, atol=INDEPENDENCE_TOLERANCE * scale, equal_nan=True)
+    return agree(other, one, INDEPENDENCE_TOLERANCE)
 
 
 def _numbers_in(value: dict[object, float] | tuple[Array, ...]) -> Array:

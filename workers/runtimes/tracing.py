@@ -233,10 +233,13 @@ def _learn_categories(use: Use, categories: Any, lenient: bool) -> None:
         use.categories |= dict.fromkeys(present)
 
 
+def only_checks(function: Any) -> bool:
+    """Whether it is the check that scikit-learn puts around the numeric columns of its boosters."""
+    return getattr(getattr(function, "func", None), "__name__", "") == "check_array"
+
+
 def _is_numeric_function(function: Any) -> bool:
-    """A ufunc, or the check that scikit-learn puts around the numeric columns of its boosters."""
-    wrapped = getattr(function, "func", None)
-    return isinstance(function, np.ufunc) or getattr(wrapped, "__name__", "") == "check_array"
+    return isinstance(function, np.ufunc) or only_checks(function)
 
 
 def works_row_by_row(part: Any) -> bool:
