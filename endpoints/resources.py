@@ -53,4 +53,6 @@ def describe_deployed_model(deployed: DeployedModel) -> dict[str, Any]:
             "minReplicaCount": deployed.min_replicas,
             "maxReplicaCount": deployed.max_replicas,
         },
+        "disableExplanations": deployed.disable_explanations,
+        **({"explanationSpec": spec} if (spec := deployed.explanations.get("spec")) else {}),
     }

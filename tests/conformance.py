@@ -12,7 +12,7 @@ from tests.support.environments import environment_with
 from tests.support.installation import Installation
 from tests.support.models import dump
 
-NOT_YET_SERVED = ["explain", "v1beta1", "dedicated", "invoke", "direct", "batch"]
+NOT_YET_SERVED = ["v1beta1", "dedicated", "invoke", "direct", "batch"]
 
 
 def google_sdk(checks, roost, scratch):

@@ -4,8 +4,11 @@ Each child has a lifeline, a socket that carries one order down and reports up, 
 When the worker's end closes, for any reason, the child dies.
 """
 
+from typing import Any
+
 from msgspec import Struct, json
 
+from workers.explain.spec import Spec
 from workers.signature import Declaration, Signature
 
 
@@ -55,6 +58,8 @@ class Serve(Struct, tag=True):
     threads: int
     scratch: str
     """An empty folder of its own."""
+    explanation_spec: Spec | None
+    """None if explanations are disabled."""
 
 
 class Started(Struct, tag=True):
@@ -74,6 +79,8 @@ class Verified(Struct, tag=True):
 
 class Ready(Struct, tag=True):
     """From a replica: it has answered a real prediction, and is listening."""
+
+    explanations: dict[str, Any] = {}
 
 
 class Failed(Struct, tag=True):

@@ -29,6 +29,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     """Whether the model takes it as pandas' `category`, whose codes follow `categories`."""
     unused: bool = False
     """The model drops it, so an object may leave it out."""
+    typical: Scalar | None = None
+    """What the model kept of its training values: a scaler's centre, or an imputer's fill."""
 
 
 class Signature(Struct, frozen=True, kw_only=True, rename="camel"):

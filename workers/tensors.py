@@ -1,9 +1,12 @@
 """The form in which rows pass between dialects and runtimes."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from workers.signature import Field
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -73,3 +76,14 @@ def of_list(answer: Sequence[Any]) -> Array:
 def dtype_name(array: Array) -> str:
     text = array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.flat)
     return "string" if text else "any" if array.dtype == object else array.dtype.name
+
+
+def plain_value(field: Field, number: float) -> Any:
+    """A value that fits the field, and is this number if it can be."""
+    if field.categories:
+        return field.categories[0]
+    if field.dtype.startswith("datetime"):
+        return datetime(2020, 1, 1)
+    if "int" in field.dtype:
+        return int(number)
+    return {"string": "word", "bool": bool(number)}.get(field.dtype, number)

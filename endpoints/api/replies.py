@@ -34,6 +34,7 @@ def show_version(version: Version, numbered: bool = False) -> Json:
         "etag": version.etag,
         "artifactUri": version.artifact_uri,
         "containerSpec": version.container_spec,
+        **({"explanationSpec": version.explanation_spec} if version.explanation_spec else {}),
         "deployedModels": deployed_models,
         # Without this, Google's SDK drops the replica counts of a deploy.
         "supportedDeploymentResourcesTypes": ["DEDICATED_RESOURCES"],
@@ -63,6 +64,7 @@ def _show_deployed_model(deployed: DeployedModel) -> Json:
             "availableReplicaCount": sum(bool(replica.address) for replica in replicas),
             "message": next(failures, ""),
         },
+        "explanations": {k: v for k, v in deployed.explanations.items() if k != "spec"},
         "memoryLimitMb": deployed.memory_limit_mb,
         "replicas": [
             {

@@ -97,6 +97,7 @@ class Model(Message):
     examples_uri = _uri(required=False)
     signature = serializers.DictField(required=False)
     container_spec = ContainerSpec(required=False)
+    explanation_spec = serializers.DictField(required=False)
 
 
 class UploadModel(Message):
@@ -147,7 +148,7 @@ class DedicatedResources(ReplicaCounts):
 
 class DeployedModel(Message):
     ignored = """
-        create_time model_version_id status service_account disable_explanations
+        create_time model_version_id status service_account explanations
         disable_container_logging enable_container_logging enable_access_logging
     """
     id = _deployed_model_id(required=False)
@@ -155,6 +156,8 @@ class DeployedModel(Message):
     display_name = serializers.CharField(max_length=128, required=False, allow_blank=True)
     dedicated_resources = DedicatedResources(source="*", required=False)
     memory_limit_mb = serializers.IntegerField(min_value=1, max_value=2**30, required=False)
+    explanation_spec = serializers.DictField(required=False)
+    disable_explanations = serializers.BooleanField(required=False)
     automatic_resources = ReplicaCounts(source="*", required=False)
 
 

@@ -37,6 +37,7 @@ class Version(Timestamped):
     labels = models.JSONField(default=dict)
     artifact_uri = models.TextField()
     container_spec = models.JSONField(default=dict)
+    explanation_spec = models.JSONField(default=dict)
 
     artifact = models.ForeignKey(Artifact, models.PROTECT, related_name="versions")
     runtime = models.CharField(max_length=32)

@@ -48,6 +48,10 @@ class DeployedModel(Timestamped):
     min_replicas = models.PositiveIntegerField(default=1)
     max_replicas = models.PositiveIntegerField(default=1)
     memory_limit_mb = models.PositiveIntegerField(null=True)
+    explanation_spec = models.JSONField(default=dict)
+    disable_explanations = models.BooleanField(default=False)
+    explanations = models.JSONField(default=dict)
+    """What its replicas settled on: the spec in force, the output and the baselines."""
 
     class Meta:
         constraints = [

@@ -61,7 +61,10 @@ def live_workers() -> QuerySet[Worker]:
 def report_replicas(statuses: dict[int, dict[str, Any]], stopped: Iterable[int]) -> int:
     with revisions.change() as revision:
         for replica_pk, status in statuses.items():
-            Replica.objects.filter(pk=replica_pk).update(**status)
+            own = {name: value for name, value in status.items() if name != "explanations"}
+            Replica.objects.filter(pk=replica_pk).update(**own)
+            if settled := status.get("explanations"):
+                DeployedModel.objects.filter(replicas=replica_pk).update(explanations=settled)
         Replica.objects.filter(pk__in=stopped).delete()
     return revision
 

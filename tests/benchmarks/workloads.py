@@ -39,7 +39,7 @@ def _pickled(path, model, x, y):
     return Workload(path, _rows(x).tolist(), model.predict_proba(_rows(x)))
 
 
-def _synthetic():
+def synthetic():
     return make_classification(10_000, 30, random_state=0)
 
 
@@ -50,11 +50,11 @@ def logreg(folder):
 
 def forest(folder):
     model = RandomForestClassifier(100, random_state=0)
-    return _pickled(folder / "forest.joblib", model, *_synthetic())
+    return _pickled(folder / "forest.joblib", model, *synthetic())
 
 
 def xgb(folder):
-    x, y = _synthetic()
+    x, y = synthetic()
     model = XGBClassifier(n_estimators=200, max_depth=6, random_state=0).fit(x, y)
     model.save_model(path := folder / "xgb.ubj")
     return Workload(path, _rows(x).tolist(), model.predict_proba(_rows(x)))
@@ -63,7 +63,7 @@ def xgb(folder):
 def mlp(folder):
     import onnxruntime
 
-    path, rows = save_perceptron(folder / "mlp.onnx", (30, 256, 256, 2)), _rows(_synthetic()[0])
+    path, rows = save_perceptron(folder / "mlp.onnx", (30, 256, 256, 2)), _rows(synthetic()[0])
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": rows.astype("f4")})
     return Workload(path, rows.tolist(), expected, method="predict")
 

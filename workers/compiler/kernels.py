@@ -29,27 +29,31 @@ TILE_BYTES = 1 << 17
 """The rows that visit a tree before the next tree's turn take about this much cache."""
 
 
-def _constant(dtype: Any, axes: int = 1) -> Any:
+def constant(dtype: Any, axes: int = 1) -> Any:
     dtype = np.dtype(dtype)
     return types.Array(from_dtype(dtype), axes, "C", readonly=True, aligned=dtype.names is None)
 
 
+def forks_type(value: str) -> Any:
+    return types.Tuple([constant(node_dtype(value)), constant("u4"), constant("u1")])
+
+
 def _signature(value: str, total: str) -> Any:
     return types.void(
-        _constant(value, 2),
-        _constant("u4"),
-        _constant(value),
-        _constant("u4"),
-        _constant(TREE_DTYPE),
-        types.Tuple([_constant(node_dtype(value)), _constant("u4"), _constant("u1")]),
-        _constant("u4"),
-        _constant(total, 2),
+        constant(value, 2),
+        constant("u4"),
+        constant(value),
+        constant("u4"),
+        constant(TREE_DTYPE),
+        forks_type(value),
+        constant("u4"),
+        constant(total, 2),
         types.Array(from_dtype(np.dtype(total)), 2, "C"),
     )
 
 
 @njit(inline="always")
-def _down(forks: Forks, at: Any, group: Array, member: Any) -> Any:
+def down(forks: Forks, at: Any, group: Array, member: Any) -> Any:
     nodes, turns_of_node, turns = forks
     node = nodes[at]
     value = group[uint64(node.source) * uint64(GROUP) + uint64(member)]
@@ -62,7 +66,7 @@ def _down(forks: Forks, at: Any, group: Array, member: Any) -> Any:
 
 
 @njit(inline="always")
-def _read(value: Any, fill: Any, codes: Any, largest: Any) -> Any:
+def read(value: Any, fill: Any, codes: Any, largest: Any) -> Any:
     if not codes:  # Infinity is kept for a missing value that must go right.
         return fill if np.isnan(value) else min(value, largest)
     return codes + 1 if np.isnan(value) else np.trunc(value) if -1 < value < codes else codes
@@ -71,10 +75,10 @@ def _read(value: Any, fill: Any, codes: Any, largest: Any) -> Any:
 @njit(inline="always")
 def _walk_group(forks: Forks, tree: Any, group: Array, at: Array) -> None:
     for member in range(uint64(GROUP)):
-        at[member] = _down(forks, tree.root, group, member)
+        at[member] = down(forks, tree.root, group, member)
     for level in range(1, tree.depth):
         for member in range(uint64(GROUP)):
-            at[member] = _down(forks, at[member], group, member)
+            at[member] = down(forks, at[member], group, member)
         if level >= SURE_LEVELS and _all_at_leaves(forks[0], at):
             break
 
@@ -95,7 +99,7 @@ def _walk_trees(forks: Forks, trees: Array, group: Array, member: Any, at: Array
     while moved:
         moved = uint64(0)
         for walk in range(uint64(len(trees))):
-            below = _down(forks, at[walk], group, member)
+            below = down(forks, at[walk], group, member)
             moved |= below ^ at[walk]
             at[walk] = below
 
@@ -130,7 +134,7 @@ def _add_by_tiles(
         for row in range(count):
             for source in range(len(features)):
                 value = rows[start + row, features[source]]
-                value = _read(value, fills[source], code_counts[source], largest)
+                value = read(value, fills[source], code_counts[source], largest)
                 tile[row // GROUP, source * GROUP + row % GROUP] = value
 
         whole = count // GROUP
@@ -175,8 +179,8 @@ def add_leaves(
 
 @njit(
     types.boolean(
-        _constant("f8", 2),
-        *map(_constant, ["i8", "f8", "?", "i8", "i8", "f8"]),
+        constant("f8", 2),
+        *map(constant, ["i8", "f8", "?", "i8", "i8", "f8"]),
         types.float64[:, ::1],
     ),
     cache=True,

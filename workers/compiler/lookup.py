@@ -35,6 +35,14 @@ class Lookup(Step):
             raise ValueError("Found an unknown category")
         return result
 
+    def column_of_output(self) -> Array:
+        """Which column decides each output. The first stands in where an output is always zero."""
+        entries = self.key_starts + 2 * np.arange(len(self.key_starts))
+        sizes = np.diff(self.entry_starts[entries])
+        columns = np.zeros(self.width, np.intp)
+        columns[self.outputs] = np.repeat(np.arange(len(sizes)), sizes)
+        return columns
+
     def undo(self, rows: Array) -> Array:
         random = np.random.default_rng(0)
         columns = (self.keys[start:end] for start, end in pairwise(self.key_starts))

@@ -14,6 +14,12 @@ class Typed(bytes):
 
     media_type: bytes
 
+    @classmethod
+    def of(cls, content: bytes, media_type: bytes) -> "Typed":
+        body = cls(content)
+        body.media_type = media_type
+        return body
+
 
 class Dialect(ABC):
     """Reads the requests, and writes the replies, of one kind of call to one signature."""

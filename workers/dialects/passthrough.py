@@ -35,10 +35,11 @@ class WholeBodyDialect(Dialect):
     def _raw(self, content: bytes | str, media_type: str = "") -> Typed:
         """A predictor's own bytes are taken to be of the type that the caller asked for."""
         text = isinstance(content, str)
-        body = Typed(content.encode() if isinstance(content, str) else content)
         usual = "text/plain; charset=utf-8" if text else "application/octet-stream"
-        body.media_type = (media_type or self._accept or usual).encode("latin-1")
-        return body
+        return Typed.of(
+            content.encode() if isinstance(content, str) else content,
+            (media_type or self._accept or usual).encode("latin-1"),
+        )
 
     def _chunk(self, value: Any) -> bytes:
         if isinstance(value, bytes | str):

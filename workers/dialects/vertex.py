@@ -42,6 +42,12 @@ def check_method(method: Any, signature: Signature) -> str:
     return method
 
 
+def method_of(parameters: Any, default: str, signature: Signature) -> str:
+    if parameters is not None and type(parameters) is not dict:
+        raise BadRequest(f'"parameters" must be an object, got {describe(parameters)}')
+    return check_method((parameters or {}).get("method", default), signature)
+
+
 class VertexDialect(Dialect):
     def __init__(self, signature: Signature, default_method: str = "") -> None:
         self._signature = signature
@@ -67,8 +73,4 @@ class VertexDialect(Dialect):
         return write_predictions(outputs, counts)
 
     def _method(self, parameters: Any) -> str:
-        if parameters is None:
-            return self._default_method
-        if type(parameters) is not dict:
-            raise BadRequest(f'"parameters" must be an object, got {describe(parameters)}')
-        return check_method(parameters.get("method", self._default_method), self._signature)
+        return method_of(parameters, self._default_method, self._signature)

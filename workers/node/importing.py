@@ -11,7 +11,8 @@ from msgspec import ValidationError, convert, to_builtins
 from endpoints import artifacts
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.services.imports import Imported
-from workers.errors import Unservable
+from workers.errors import BadRequest, Unservable
+from workers.explain.spec import Spec, read
 from workers.formats import opening_of
 from workers.node import environments, needs
 from workers.node.children import Child, Launch, WarmParent, spawn
@@ -39,6 +40,10 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
         declaration = convert(request.get("declaration", {}), Declaration)
     except ValidationError as error:
         raise invalid(f"The declared signature is wrong: {error}.") from None
+    try:
+        explanation_spec = read(Spec, request.get("explanation_spec", {}), "explanationSpec")
+    except BadRequest as error:
+        raise invalid(f"{error}.") from None
     artifact, plan, probes = (scratch / name for name in ("artifact", "plan", "probes"))
     artifacts.fetch(request["artifact_uri"], artifact)
     try:
@@ -67,6 +72,7 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
         "signature": to_builtins(found.signature),
         "example_counts": found.example_counts,
         "no_plan_reason": no_plan_reason,
+        "explanation_spec": to_builtins(explanation_spec),
     }
     return Imported(artifact, None if no_plan_reason else plan, facts)
 

@@ -15,9 +15,10 @@ from msgspec import convert
 
 from endpoints import artifacts
 from endpoints.background import Every
-from endpoints.models import LogLine, Replica
+from endpoints.models import DeployedModel, LogLine, Replica
 from endpoints.policies import restarts
-from workers.errors import Unservable
+from workers.errors import BadRequest, Unservable
+from workers.explain.spec import Spec, read
 from workers.node import environments
 from workers.node.children import Child, Launch, Python, WarmParent, spawn
 from workers.node.environments import Environment
@@ -70,6 +71,7 @@ class Slot:
             return
         elif isinstance(child.outcome, Ready):
             self.status |= {"address": self._address, "pid": child.pid}
+            self.status["explanations"] = child.outcome.explanations
             self._note(f"Ready in {now - child.started_at:.2f} s, as process {child.pid}.")
         elif now - child.started_at > LOAD_TIMEOUT_S:
             child.kill(f"The model did not load in {LOAD_TIMEOUT_S} s.")
@@ -128,9 +130,10 @@ class Slot:
                 address=self._address,
                 threads=threads,
                 scratch=str(self._scratch),
+                explanation_spec=_explanation_spec(self.row.deployed_model),
             )
             self._child = Child(order, launch, self._wake)
-        except Unservable as error:
+        except (BadRequest, Unservable) as error:
             self._fail(Failed(str(error)), lasted_s=0)
         except OSError as error:
             self._fail(Failed(f"The model's process could not be started ({error})."), lasted_s=0)
@@ -169,3 +172,12 @@ class Slot:
     def _take_output(self) -> None:
         while self._child and self._child.output:
             self._notes.append(self._child.output.popleft())
+
+
+def _explanation_spec(deployed: DeployedModel) -> Spec | None:
+    if deployed.disable_explanations:
+        return None
+    own, inherited = (
+        read(Spec, row.explanation_spec, "explanationSpec") for row in (deployed, deployed.version)
+    )
+    return own.over(inherited)

@@ -1,11 +1,13 @@
 """Which waiting requests run together, and what each gets back."""
 
+import sys
+import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from workers.dialects.base import Dialect
+from workers.dialects.base import Dialect, Typed
 from workers.dialects.instances import locate
 from workers.errors import BadRequest, summarise
 from workers.link import WINDOW
@@ -28,6 +30,7 @@ SLICE_ROWS = 8192
 """A larger request runs in slices, which bounds memory and lets others in between."""
 
 MAX_OUTPUT_BYTES = 256 << 20
+LEAST_TURN_S = 0.0005
 
 
 class Job:
@@ -84,6 +87,32 @@ Result = bytes | Failure | Chunk | None
 """A reply's body, or why there is none. After a chunk or None, the job has more to do."""
 
 
+class LongJob(Job):
+    """A request that does its own work, a turn at a time."""
+
+    __slots__ = ("_turns",)
+
+    def __init__(self, link: Any, stream: int, turns: Generator[None, None, Result]) -> None:
+        self.link = link
+        self.stream = stream
+        self.rows = sys.maxsize  # So it is never merged.
+        self._turns = turns
+
+    def take_turn(self) -> Result:
+        """Its work may yield more often than is worth a trip round the loop."""
+        deadline = time.perf_counter() + LEAST_TURN_S
+        try:
+            while time.perf_counter() < deadline:
+                next(self._turns)
+        except StopIteration as end:
+            return (
+                Typed.of(end.value, b"")
+                if isinstance(end.value, bytes)
+                else cast(Result, end.value)
+            )
+        return None
+
+
 class Batcher:
     def __init__(self, runtime: Runtime) -> None:
         signature = runtime.signature
@@ -127,6 +156,8 @@ class Batcher:
             return self.run(batch[:half]) + self.run(batch[half:])
 
     def _run_alone(self, job: Job) -> Result:
+        if type(job) is LongJob:
+            return job.take_turn()
         try:
             if job.chunks is not None:
                 return b"" if (content := next(job.chunks, None)) is None else Chunk(content)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workers.columns import Columns
-from workers.replica.samples import typical_value
 from workers.signature import Field, Signature
-from workers.tensors import Tensors, count_rows, take_rows
+from workers.tensors import Tensors, count_rows, plain_value, take_rows
 
 MAX_SUSPECTS = 32
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -48,7 +47,7 @@ def find_culprit(
     suspects = [at for at, field in enumerate(fields) if _is_odd(cells[0, at], field)]
     tame = cells.copy()
     for at in suspects:
-        tame[0, at] = typical_value(fields[at], 1.0)
+        tame[0, at] = plain_value(fields[at], 1.0)
     if suspects and not error_of(columns.from_cells(tame)):
         for at in suspects[:MAX_SUSPECTS]:
             trial = tame.copy()

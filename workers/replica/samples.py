@@ -1,16 +1,14 @@
 """Made-up rows, to learn what a model gives and to prove that a replica can answer."""
 
-from datetime import datetime
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from workers.columns import Columns
 from workers.errors import Unservable, summarise
 from workers.runtimes.base import Runtime
-from workers.signature import Field, Signature
-from workers.tensors import Array, RowCountError, Tensors, check_rows, count_rows
+from workers.signature import Signature
+from workers.tensors import Array, RowCountError, Tensors, check_rows, count_rows, plain_value
 
 # Some models refuse zero (a logarithm, say), and some an image smaller than their filters.
 _VALUES = (0.0, 1.0, 0.5)
@@ -43,26 +41,16 @@ def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
 def _constant(signature: Signature, number: float, free_size: int) -> Tensors:
     rows = signature.batch_size or 1
     if signature.layout == "columns":
-        row = [typical_value(field, number) for field in signature.inputs]
+        row = [plain_value(field, number) for field in signature.inputs]
         return Columns(signature.inputs).from_rows([row] * rows)
     sample = {}
     for field in signature.inputs:
         shape = (rows, *(size or free_size for size in field.shape))
-        value = {"a": number} if field.dtype == "any" else typical_value(field, number)
+        value = {"a": number} if field.dtype == "any" else plain_value(field, number)
         sample[field.name] = np.full(
             shape, value, object if field.dtype in ("any", "string") else field.dtype
         )
     return sample
-
-
-def typical_value(field: Field, number: float) -> Any:
-    if field.categories:
-        return field.categories[0]
-    if field.dtype.startswith("datetime"):
-        return datetime(2020, 1, 1)
-    if "int" in field.dtype:
-        return int(number)
-    return {"string": "word", "bool": bool(number)}.get(field.dtype, number)
 
 
 def varied(sample: Tensors, rows: int) -> Tensors:

@@ -10,23 +10,19 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import uvloop
 
-from workers import runtimes
-from workers.compiler.plan import Plan
 from workers.dialects.base import Dialect, Typed
 from workers.dialects.raw import dialect_for
 from workers.errors import BadRequest, summarise
 from workers.link import CANCEL, CHUNK, ERROR, REPLY, REQUEST, CallHead, Link
 from workers.orders import Ready, Report, Serve
-from workers.replica import gate
-from workers.replica.batching import Batcher, Chunk, Failure, Job, Result
-from workers.replica.samples import answered_sample
+from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result
+from workers.replica.explaining import Explanations
+from workers.replica.loading import load
 from workers.runtimes.base import Runtime
-from workers.runtimes.plan import PlanRuntime
 
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
@@ -37,6 +33,8 @@ GATHER_S = 0.001
 the first would pay for a whole call alone, and keep the others waiting."""
 
 MAX_DIALECTS = 32
+MAX_LONG_JOBS = 8
+"""This many take turns. Any more wait unread, which bounds the memory of work in hand."""
 
 GC_ALLOCATIONS = 20_000
 """At Python's own 700, the rows of one request would set off several collections."""
@@ -50,29 +48,14 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
     # A predictor always runs in one thread, with no event loop in it, as its own script would.
     threaded = order.signature.layout == "body"
-    runtime = thread.submit(_load, order).result() if threaded else _load(order)
+    runtime, explanations = thread.submit(load, order).result() if threaded else load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
     gc.set_threshold(GC_ALLOCATIONS)
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
-    uvloop.run(Replica(runtime, thread, threaded).listen(order.address, lambda: report(Ready())))
-
-
-def _load(order: Serve) -> Runtime:
-    """A runtime that has answered its examples, or a made-up row."""
-    artifact, signature = Path(order.artifact), order.signature
-    runtime: Runtime
-    if order.plan is not None:
-        runtime = PlanRuntime(Plan.load(Path(order.plan)), signature)
-    else:
-        runtime = runtimes.load(artifact, order.source, order.threads, signature.interface)
-        runtime.adopt(signature)
-    if examples := gate.Examples.load(artifact):
-        gate.check(runtime, examples)
-    elif signature.layout != "body":
-        answered_sample(runtime, None)
-    return runtime
+    replica = Replica(runtime, explanations, thread, threaded)
+    uvloop.run(replica.listen(order.address, lambda: report(Ready(explanations.settled))))
 
 
 class GatewayLink(Link):
@@ -104,6 +87,12 @@ class GatewayLink(Link):
         replica = self.replica
         if kind != REQUEST:
             self._steer(kind, stream)
+            return
+        if head[:7] == b"explain":
+            turns = replica.explanations.answer(body, CallHead.from_bytes(head).method)
+            self.jobs[stream] = long_job = LongJob(self, stream, turns)
+            replica.long_jobs.append(long_job)
+            replica.timeout_s = code
             return
         try:
             dialect = replica.dialect_for(head)
@@ -137,7 +126,13 @@ class GatewayLink(Link):
 class Replica:
     """Runs one batch at a time. A batch is whatever came during the last."""
 
-    def __init__(self, runtime: Runtime, thread: ThreadPoolExecutor, threaded: bool) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        explanations: Explanations,
+        thread: ThreadPoolExecutor,
+        threaded: bool,
+    ) -> None:
         @lru_cache(maxsize=MAX_DIALECTS)
         def cached_dialect(head: bytes) -> Dialect:
             return dialect_for(runtime.signature, CallHead.from_bytes(head))
@@ -146,6 +141,9 @@ class Replica:
         self.links: set[GatewayLink] = set()
         self.changed = asyncio.Event()
         self.waiting: list[Job] = []
+        self.explanations = explanations
+        self.long_jobs: list[Job] = []
+        """One of these at a time joins those waiting, so a prediction waits one turn at most."""
         self.has_cancelled = False
         self.busy = False
         self.timeout_s = 0
@@ -171,7 +169,10 @@ class Replica:
     def start_batch(self) -> None:
         if self.has_cancelled:
             self.waiting = [job for job in self.waiting if job.stream in job.link.jobs]
+            self.long_jobs = [job for job in self.long_jobs if job.stream in job.link.jobs]
             self.has_cancelled = False
+        if self.long_jobs and LongJob not in map(type, self.waiting):
+            self.waiting.append(self.long_jobs.pop(0))
         self.busy = bool(self.waiting)
         if not self.busy:
             return
@@ -215,11 +216,13 @@ class Replica:
                 link.queue(CHUNK, job.stream, 200, _media_type(job, result.content), result.content)
                 job.window -= 1
                 (self.waiting.append if job.window else link.paused.add)(job)
+            elif type(job) is LongJob:
+                self.long_jobs.insert(MAX_LONG_JOBS - 1, job)
             else:
                 self.waiting.append(job)
         for link in self.links:
             link.flush()
-        self.busy = bool(self.waiting)
+        self.busy = bool(self.waiting or self.long_jobs)
         if self.busy:
             self._loop.call_soon(self.start_batch)  # After the loop has read any cancels.
 

@@ -24,6 +24,7 @@ def main(requests: socket.socket) -> None:
     # Numba would load SciPy to offer BLAS, which costs memory and which no kernel uses.
     sys.modules["scipy"] = None  # type: ignore[assignment]
     import_module("workers.compiler.kernels")
+    import_module("workers.explain.kernel")
     gc.collect()
     gc.freeze()  # Else a child's collector would touch, and so copy, every shared page.
 

@@ -10,8 +10,8 @@ from workers.tensors import Tensors
 class PlanRuntime(Runtime):
     def __init__(self, plan: Plan, signature: Signature) -> None:
         self.signature = signature
-        self._plan = plan
-        self._encode = Encoder(signature.inputs).encode
+        self.plan = plan
+        self.encode = Encoder(signature.inputs).encode
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
-        return {"output": self._plan.run(method, self._encode(inputs))}
+        return {"output": self.plan.run(method, self.encode(inputs))}

@@ -3,7 +3,7 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from workers.errors import Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.signature import Signature
-from workers.tensors import Tensors, of_objects
+from workers.tensors import RowCountError, Tensors, of_objects
 
 
 def load(path: Path, threads: int, predictor: str | None) -> LibraryRuntime:
@@ -66,9 +66,12 @@ class PredictorRuntime(LibraryRuntime):
         # Copied, since a batch that fails is run again in parts, and steps may change their input.
         instances = json.loads(json.dumps(inputs["instances"].tolist()))
         reply = self._answer({"instances": instances, **json.loads(method)})
-        return {
-            "output": of_objects(list(reply["predictions"] if isinstance(reply, dict) else reply))
-        }
+        predictions: Any = reply.get("predictions") if isinstance(reply, dict) else reply
+        if hasattr(predictions, "columns"):
+            predictions = predictions.to_dict("records")
+        if isinstance(predictions, bytes | str) or not isinstance(predictions, Iterable):
+            raise RowCountError("the reply has no list of predictions")
+        return {"output": of_objects(list(predictions))}
 
     def _answer(self, value: Any) -> Any:
         for step in self._steps:

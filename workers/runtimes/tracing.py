@@ -1,5 +1,6 @@
 """Follows each input column through a fitted pipeline, to the step that shows what it holds."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -18,6 +19,8 @@ _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 _TAKE_ANYTHING = ("DummyClassifier", "DummyRegressor", "MissingIndicator")
 _KEEP_THE_DTYPE = ("_fit_dtype", "center_", "cluster_centers_", "components_", "scale_")
 """Fitted attributes that are float32 only if the training data was."""
+
+_CENTRES = {"PCA": "mean_", "RobustScaler": "center_", "StandardScaler": "mean_"}
 
 _TRUSTED = ("sklearn", "xgboost", "lightgbm")
 _WRAPPED = (
@@ -57,6 +60,7 @@ class Use:
     """It held Python objects in training, even if they were numbers."""
     opaque: bool = False
     """It reaches code that Roost cannot read."""
+    typical: Any = None
 
     def to_field(self, name: str, fallback: str) -> Field:
         dtypes = self.dtypes or ({self.imputed} if self.imputed else set())
@@ -69,7 +73,8 @@ class Use:
         if self.narrow and dtypes == {"float64"}:
             dtypes = {"float32"}
         categories = tuple(self.categories) or None
-        return Field(name, dtypes.pop(), categories=categories, categorical=self.categorical)
+        typical = self.typical if isinstance(self.typical, str | int | float) else None
+        return Field(name, dtypes.pop(), (), categories, self.categorical, typical=typical)
 
 
 def dtype_of(values: Iterable[Any]) -> str:
@@ -163,6 +168,9 @@ class _Tracer:
             kept = step.get_support()
             self.mark(list(compress(flow, ~kept)), "float64")  # They are checked before they go.
             return list(compress(flow, kept))
+        if (centres := getattr(step, _CENTRES.get(kind, ""), None)) is not None:
+            for use, centre in self._each(flow, plain(centres)):
+                use.typical = centre if math.isfinite(centre) else use.typical
         return self.mark(flow, "string" if kind in TEXT_READERS else "float64")
 
     def _branches(self, step: Any, flow: Flow) -> Flow:
@@ -189,6 +197,7 @@ class _Tracer:
         fills = plain(imputer.statistics_)
         for use, fill in self._each(flow, fills):
             use.imputed = "string" if isinstance(fill, str) else "float64"
+            use.typical = fill if fill == fill and fill not in (math.inf, -math.inf) else None
             use.none_is_missing |= imputer.missing_values is None
         keeps_all = getattr(imputer, "keep_empty_features", False)
         return [

@@ -89,6 +89,8 @@ class DeployModel(View):
             "display_name": fields.get("display_name"),
             "machine_type": fields.get("machine_type"),
             "memory_limit_mb": fields.get("memory_limit_mb"),
+            "explanation_spec": fields.get("explanation_spec"),
+            "disable_explanations": fields.get("disable_explanations"),
         }
         operation = deployments.deploy(
             self.parent,

@@ -61,6 +61,7 @@ class Upload(View):
             "artifact_uri": body["model"]["artifact_uri"],
             "examples_uri": body["model"].pop("examples_uri", None),
             "declaration": body["model"].pop("signature", {}),
+            "explanation_spec": body["model"].pop("explanation_spec", {}),
         }
         of_model, of_version = _by_table(body["model"])
         operation = imports.upload(

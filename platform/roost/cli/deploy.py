@@ -59,15 +59,21 @@ def _check_id(context: click.Context, parameter: click.Parameter, value: str | N
 )
 @click.option("--method", help="What answers by default, such as predict_proba.")
 @click.option("--predictor", metavar="MODULE.CLASS", help="[default: the class in predictor.py]")
+@click.option(
+    "--explanation-spec", type=click.File("rb"), help="Vertex's explanationSpec, as JSON."
+)
 @click.option("--memory", type=click.IntRange(1), metavar="MB", help="The limit for each replica.")
 @with_client
 def deploy(client: Client, source: str, endpoint: str, model: str | None, **options: Any) -> None:
     """Import a model file or folder as a new version, and deploy it."""
-    declared = _declared(
-        options.pop("signature"), {k: options.pop(k) for k in ("method", "predictor")}
-    )
+    flags = {name: options.pop(name) for name in ("method", "predictor")}
+    declared = _read_object(options.pop("signature"), "--signature")
+    described = {
+        "signature": declared | {name: value for name, value in flags.items() if value},
+        "explanationSpec": _read_object(options.pop("explanation_spec"), "--explanation-spec"),
+    }
     version, deployed = deploy_source(
-        client, source, endpoint, model or endpoint, declared, **options
+        client, source, endpoint, model or endpoint, described, **options
     )
     result = client.call("GET", client.endpoint(endpoint))
     url = f"{client.url}/v1/{result['name']}:predict"
@@ -85,11 +91,11 @@ def deploy(client: Client, source: str, endpoint: str, model: str | None, **opti
         say(f"To stop what has no traffic: roost undeploy {endpoint} --idle")
 
 
-def _declared(file: BinaryIO | None, flags: Json) -> Json:
+def _read_object(file: BinaryIO | None, option: str) -> Json:
     try:
-        return {**(json.load(file) if file else {}), **{k: v for k, v in flags.items() if v}}
+        return {**(json.load(file) if file else {})}
     except (TypeError, ValueError) as error:
-        raise click.ClickException(f"--signature must hold a JSON object: {error}") from None
+        raise click.ClickException(f"{option} must hold a JSON object: {error}") from None
 
 
 def _show_version(version: Json) -> None:
@@ -109,7 +115,7 @@ def deploy_source(
     source: str,
     endpoint_id: str,
     model_id: str,
-    declared: Json,
+    described: Json,
     *,
     traffic: int = 100,
     replicas: Json | None = None,
@@ -122,7 +128,7 @@ def deploy_source(
     _split_for(client.find(name), traffic)  # To refuse before the long part.
 
     def import_version() -> str:
-        model: Json = {"displayName": model_id, "signature": declared}
+        model: Json = {"displayName": model_id, **described}
         model["examplesUri"] = uri_of(client, examples) if examples else None
         with_artifact = model | {"artifactUri": uri_of(client, source)}
         with progress("Importing"):

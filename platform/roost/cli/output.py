@@ -16,9 +16,13 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SPINNER = "|/-\\"
 
 
-def say(text: str) -> None:
+def printable(text: str) -> str:
     """Names and logs are other people's text, and must not steer the terminal."""
-    click.echo(_CONTROL_CHARACTERS.sub("?", text))
+    return _CONTROL_CHARACTERS.sub("?", text)
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
 
 
 def show_json(value: Any) -> None:

@@ -6,10 +6,17 @@ from typing import BinaryIO
 
 import click
 
+from roost.cli.bars import show_explanations
 from roost.cli.client import Client, with_client
 from roost.cli.output import say
 
 _pin_option = click.option("--deployed-model-id", help="Ask this one, whatever the traffic split.")
+_request_option = click.option(
+    "--json-request",
+    type=click.File("rb"),
+    required=True,
+    help='A file with {"instances": [...]}, or - for standard input.',
+)
 
 
 def _ask(
@@ -23,12 +30,7 @@ def _ask(
 
 @click.command()
 @click.argument("endpoint")
-@click.option(
-    "--json-request",
-    type=click.File("rb"),
-    required=True,
-    help='A file with {"instances": [...]}, or - for standard input.',
-)
+@_request_option
 @_pin_option
 @with_client
 def predict(
@@ -65,4 +67,27 @@ def raw_predict(
     click.echo(reply, nl=sys.stdout.isatty())
 
 
-COMMANDS = [predict, raw_predict]
+@click.command()
+@click.argument("endpoint")
+@_request_option
+@click.option(
+    "--top",
+    type=click.IntRange(1),
+    default=12,
+    show_default=True,
+    help="How many features get a bar of their own.",
+)
+@_pin_option
+@with_client
+def explain(
+    client: Client, endpoint: str, json_request: BinaryIO, top: int, deployed_model_id: str | None
+) -> None:
+    """Draw how far each feature moved each prediction from the baseline's."""
+    reply = _ask(client, endpoint, "explain", json_request.read(), deployed_model_id, {})
+    if client.as_json:
+        click.echo(reply)
+    else:
+        show_explanations(json.loads(reply), top)
+
+
+COMMANDS = [predict, raw_predict, explain]

@@ -86,6 +86,9 @@ class GatewayApp:
         call = self._dispatcher.dispatch(
             ticket, body, lambda *last: parts.put_nowait((False, last))
         )
+        if call is None:
+            await _send(send, parts.get_nowait()[1])
+            return
         call.on_chunk = lambda *chunk: parts.put_nowait((True, chunk))
         del body
         # With the body read, all that is left to receive is a disconnect.

@@ -58,8 +58,8 @@ class Call:
 
     def succeed(self, media_type: bytes, body: bytes) -> None:
         pool = self.pool
-        if self.ticket.target.verb == "predict":
-            body = body[:-1] + pool.predict_ending
+        if ending := pool.endings.get(self.ticket.target.verb):
+            body = body[:-1] + ending
         self.answer(200, pool.headers_for(media_type) if media_type else pool.headers, body)
 
     def take_chunk(self) -> None:

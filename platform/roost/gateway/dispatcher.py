@@ -19,6 +19,7 @@ from roost.gateway.http import (
     credentials_of,
     error_reply,
 )
+from roost.gateway.peeking import deployed_model_id_in
 from roost.gateway.pools import Pool
 from roost.gateway.routes import RouteTable
 from workers.link import CallHead
@@ -34,6 +35,7 @@ class Route(NamedTuple):
     """An endpoint, as the gateway needs it."""
 
     public: bool
+    timeout_s: int
     pools: dict[str, Pool]
     by_percent: list[Pool]
 
@@ -59,7 +61,7 @@ class Dispatcher:
                 pools[deployed.pk] = pool or Pool(name, endpoint, deployed)
             own = {deployed.deployed_model_id: pools[deployed.pk] for deployed in endpoint.deployed}
             by_percent = [own[key] for key, share in endpoint.split.items() for _ in range(share)]
-            routes[name] = Route(endpoint.public, own, by_percent)
+            routes[name] = Route(endpoint.public, endpoint.timeout_s, own, by_percent)
         for undeployed in self._pools.values():
             undeployed.connect(frozenset())
         self._grants, self._routes, self._pools = table.grants, routes, pools
@@ -74,19 +76,29 @@ class Dispatcher:
             authorise(self.grant_of(headers), Action.PREDICT, target.project, target.endpoint_id)
         if route is None:
             raise not_found(f"Endpoint {target.name}")
-        by_percent = route.by_percent
+        by_percent, by_id = route.by_percent, route.pools if target.verb == "explain" else None
         if PIN_HEADER in headers:
-            by_percent = [_pinned(route, headers[PIN_HEADER])] * 100
-        if not by_percent:
-            raise failed_precondition(f"No deployed model takes traffic on {target.name}.")
-        timeout_s: float = by_percent[0].timeout_s
+            by_percent = [_pinned(route.pools, headers[PIN_HEADER].decode("latin-1"))] * 100
+        if not (by_percent or by_id):
+            raise _no_traffic(target)
+        timeout_s: float = route.timeout_s
         if TIMEOUT_HEADER in headers:
             timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
-        return Ticket(target, _head_for_replica(target, headers), by_percent, timeout_s)
+        return Ticket(target, _head_for_replica(target, headers), by_percent, timeout_s, by_id)
 
-    def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call:
+    def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call | None:
         """`respond` is called exactly once, possibly before this returns."""
-        pool = ticket.by_percent[int(random() * 100)]
+        by_percent = ticket.by_percent
+        if ticket.by_id is not None:
+            try:
+                if named := deployed_model_id_in(body):
+                    by_percent = [_pinned(ticket.by_id, named)] * 100
+                if not by_percent:
+                    raise _no_traffic(ticket.target)
+            except ApiError as error:
+                respond(*self.refuse(error))
+                return None
+        pool = by_percent[int(random() * 100)]
         if pool not in self._busy:
             if not self._busy:
                 asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
@@ -115,11 +127,14 @@ def _head_for_replica(target: Target, headers: RequestHeaders) -> bytes:
     return CallHead(target.verb, *values).to_bytes()
 
 
-def _pinned(route: Route, header: bytes) -> Pool:
-    deployed_model_id = header.decode("latin-1")
-    if deployed_model_id not in route.pools:
+def _no_traffic(target: Target) -> ApiError:
+    return failed_precondition(f"No deployed model takes traffic on {target.name}.")
+
+
+def _pinned(pools: dict[str, Pool], deployed_model_id: str) -> Pool:
+    if deployed_model_id not in pools:
         raise not_found(f"Deployed model {deployed_model_id[:40]} of this endpoint")
-    return route.pools[deployed_model_id]
+    return pools[deployed_model_id]
 
 
 def _seconds(header: bytes) -> float:

@@ -20,7 +20,8 @@ Send = Callable[[Message], Awaitable[None]]
 RequestHeaders = Mapping[bytes, bytes]
 
 _INFERENCE = re.compile(
-    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID})):(predict|rawPredict|streamRawPredict)"
+    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID}))"
+    r":(predict|rawPredict|streamRawPredict|explain)"
 )
 
 
@@ -51,6 +52,8 @@ class Ticket(NamedTuple):
     """For the replica."""
     by_percent: "list[Pool]"
     timeout_s: float
+    by_id: "dict[str, Pool] | None" = None
+    """For a call whose body may name the deployed model."""
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:

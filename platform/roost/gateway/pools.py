@@ -129,7 +129,9 @@ class Pool:
             "modelDisplayName": deployed.display_name,
             "modelVersionId": deployed.version_id,
         }
-        self.predict_ending = b"," + orjson.dumps(origin)[1:]
+        origins = {"predict": origin, "explain": {"deployedModelId": deployed.deployed_model_id}}
+        self.endings = {verb: b"," + orjson.dumps(each)[1:] for verb, each in origins.items()}
+        """By verb, what closes a reply in place of the replica's last brace."""
         self.connect(deployed.addresses)
 
     def headers_for(self, media_type: bytes) -> Headers:

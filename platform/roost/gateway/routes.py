@@ -43,7 +43,8 @@ def read_table() -> RouteTable:
 
     deployed = defaultdict(list)
     serving = DeployedModel.objects.filter(state=DeployedModel.State.SERVING)
-    for row in serving.select_related("version__model").defer("version__signature"):
+    bulky = "explanation_spec", "explanations", "version__explanation_spec", "version__signature"
+    for row in serving.select_related("version__model").defer(*bulky):
         model = row.version.model
         deployed[row.endpoint_id].append(
             DeployedRow(

@@ -1,0 +1,75 @@
+"""Explanations as a replica gives them: settled when it starts, and then run in turns."""
+
+import json
+import traceback
+from typing import Any
+
+from msgspec import to_builtins
+
+from workers.dialects import json_text
+from workers.dialects.base import Dialect
+from workers.dialects.passthrough import InstancesDialect
+from workers.errors import BadRequest, Unservable, summarise
+from workers.explain.explainer import Explainer
+from workers.explain.spec import Spec
+from workers.explain.turns import Turns
+from workers.replica.batching import Batcher, Failure, Job, Result
+from workers.runtimes.base import Runtime
+from workers.tensors import Tensors
+
+
+class Explanations:
+    def __init__(
+        self,
+        runtime: Runtime,
+        spec: Spec | None,
+        examples: list[Any] | None,
+        sample: Tensors | None,
+    ) -> None:
+        """With no spec they are disabled. A spec that says anything must fit the model."""
+        self._batcher = Batcher(runtime)
+        self._explainer: Explainer | None = None
+        self.settled: dict[str, Any] = {}
+        """For the deployed model to show."""
+        if spec is None:
+            return
+        stated = spec != Spec()
+        try:
+            self._explainer = Explainer(runtime, spec, examples)
+            # A predictor may do anything, so it is not called for a feature that nobody asked for.
+            if stated or runtime.signature.layout != "body":
+                settled = self._explainer.rehearse(sample)
+            else:
+                settled = {"baselineSource": "examples" if examples else "zeros"}
+        except Exception as error:
+            problem = str(error) if isinstance(error, BadRequest) else summarise(error)
+            if stated:
+                raise Unservable(
+                    f"The explanationSpec does not fit. {problem}."
+                ) from error.__cause__
+            settled = {"problem": problem}
+        self.settled = json.loads(json_text.write(settled))
+        if stated:
+            self.settled["spec"] = to_builtins(spec)
+
+    def answer(self, body: bytes, default_method: str) -> Turns[Result]:
+        if self._explainer is None:
+            return Failure(400, "This deployed model has disableExplanations set.")
+        try:
+            request = self._explainer.read(body, default_method)
+            # By the usual way, so that the predictions and any refusal are those of `:predict`.
+            job = Job(None, 0, _PREDICTIONS, request.method, request.inputs)
+            while (predictions := self._batcher.run([job])[0]) is None:
+                yield
+            if not isinstance(predictions, bytes):
+                return predictions
+            explanations = yield from self._explainer.explain(request)
+        except BadRequest as error:
+            return Failure(400, str(error))
+        except Exception as error:
+            traceback.print_exc()
+            return Failure(500, f"The explanation failed ({summarise(error)}).")
+        return b'{"explanations":%s,%s' % (explanations, predictions[1:])
+
+
+_PREDICTIONS: Dialect = InstancesDialect()
