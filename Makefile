@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint bench lock
+.PHONY: run test lint bench protos lock
 
 run: $(READY)
 	$(BIN)/roost up --demo $(ARGS)
@@ -19,6 +19,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+protos: $(READY)
+	cd workers/dialects/tfserving && $(abspath $(BIN))/python -m grpc_tools.protoc -I. -oserving.binpb serving.proto
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \

@@ -26,6 +26,10 @@ class Code(Enum):
         self.http_status = http_status
 
     @classmethod
+    def of_number(cls, number: int) -> "Code":
+        return next(code for code in cls if code.number == number)
+
+    @classmethod
     def of_http_status(cls, status: int) -> "Code":
         other = cls.INVALID_ARGUMENT if status < 500 else cls.INTERNAL
         return next((code for code in cls if code.http_status == status), other)

@@ -10,7 +10,7 @@ from endpoints.errors import invalid
 ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}"
 """Wider than Vertex's ids, so that any other server's model names fit."""
 
-ALIAS = r"[a-z][A-Za-z0-9_.-]{0,127}"
+ALIAS = r"[A-Za-z][A-Za-z0-9_.-]{0,127}"
 DEFAULT_ALIAS = "default"
 DEFAULT_PROJECT = "default"
 DEFAULT_LOCATION = "us-central1"

@@ -31,6 +31,23 @@ def google_sdk(checks, roost, scratch):
     return subprocess.run([python, "-B", script, address, *options]).returncode
 
 
+def tfserving(checks, scratch):
+    check, config = (
+        [sys.executable, "-B", checks / "tf-serving/check.py"],
+        scratch / "models.config",
+    )
+    subprocess.run([*check, "--config", config], check=True)
+    server = Installation(scratch / "tfserving")
+    try:
+        server.start_tfserving(f"--model_config_file={config}")
+        return subprocess.run([*check, str(server.port)]).returncode
+    finally:
+        server.stop()
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, Installation(Path(folder, "home")) as roost:
-        sys.exit(google_sdk(Path(sys.argv[1]), roost, Path(folder)))
+    with tempfile.TemporaryDirectory() as folder:
+        checks, scratch = Path(sys.argv[1]).resolve(), Path(folder)
+        with Installation(scratch / "home") as roost:
+            failed = google_sdk(checks, roost, scratch)
+        sys.exit(tfserving(checks, scratch) or failed)

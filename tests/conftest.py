@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from tests.support.environments import run_outside, tensorflow_environment
 from tests.support.installation import Installation
 from tests.support.models import classes_of, dump, save_toy, table
 
@@ -27,9 +28,28 @@ def _quiet_numpy():
 
 
 @pytest.fixture(scope="session")
-def roost(tmp_path_factory):
+def shared_environments(tmp_path_factory):
+    """The setting by which installations build TensorFlow's environment only once."""
+    return {"ROOST_ENVIRONMENTS": str(tmp_path_factory.mktemp("environments"))}
+
+
+@pytest.fixture(scope="session")
+def tensorflow_python(tmp_path_factory):
+    return tensorflow_environment(tmp_path_factory.mktemp("tensorflow"))
+
+
+@pytest.fixture(scope="session")
+def saved_models(tensorflow_python, tmp_path_factory):
+    """A folder of them, with TensorFlow's own answers in `answers.json`."""
+    run_outside(tensorflow_python, "saved_models.py", folder := tmp_path_factory.mktemp("saved"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def roost(tmp_path_factory, shared_environments):
     """One installation, for the tests that leave its processes alone."""
-    with Installation(tmp_path_factory.mktemp("roost") / "home", ROOST_SECRET="x") as installation:
+    home = tmp_path_factory.mktemp("roost") / "home"
+    with Installation(home, ROOST_SECRET="x", **shared_environments) as installation:
         yield installation
     assert "Traceback" not in installation.log.read_text()
 
@@ -63,8 +83,13 @@ def classifier_endpoint(roost, classifier_version):
 
 
 @pytest.fixture(scope="session")
-def toy_version(roost, tmp_path_factory):
-    return roost.upload(save_toy(tmp_path_factory.mktemp("toy")))
+def toy_folder(tmp_path_factory):
+    return save_toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy_version(roost, toy_folder):
+    return roost.upload(toy_folder)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,12 @@ class Unservable(Exception):
 class BadRequest(Exception):
     """The caller's mistake. The message says where it is."""
 
+    status = 400
+
+
+class Unsupported(BadRequest):
+    status = 501
+
 
 def summarise(error: BaseException) -> str:
     """An exception as one line, without the advice and C++ stacks that libraries append."""

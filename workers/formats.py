@@ -36,9 +36,10 @@ FORMATS = {
     "lightgbm": Format("a LightGBM model", rb"tree\r?\nversion=v", "lightgbm"),
     # A protobuf message that opens with a small ir_version, then another of ModelProto's fields.
     "onnx": Format("an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
-    # These two are known by the file's name.
+    # These are known by the file's name.
     "predictor": Format("a predictor", rb"(?!)", "predictor"),
     "pyfunc": Format("an MLflow model", rb"(?!)", "pyfunc"),
+    "tensorflow": Format("a SavedModel", rb"(?!)", "tensorflow"),
 }
 
 
@@ -48,6 +49,8 @@ def opening_of(path: Path) -> bytes:
 
 
 def recognise(path: Path) -> str | None:
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        return "tensorflow"
     opening = opening_of(path)
     matches = (name for name, known in FORMATS.items() if re.match(known.opening, opening, re.S))
     return next(matches, None)
@@ -57,17 +60,30 @@ def find_model(artifact: Path) -> tuple[Path, str]:
     """The one model file of an artifact. Among several, one named `model.*` at the top wins."""
     files = sorted(path for path in artifact.rglob("*") if path.is_file())
     models = {path: known for path in files if (known := recognise(path))}
+    if not models and any(path.suffix in (".h5", ".keras") for path in files):
+        raise Unservable("Keras's own files are not served: make a SavedModel with `export`.")
     if not models:
         what = f"{files[0].name} is not" if len(files) == 1 else "No file in the folder is"
         raise Unservable(
             f"{what} a model that Roost can read: it takes a pickle or joblib file, XGBoost's and "
-            "LightGBM's own files, ONNX, an MLflow folder, or a folder with predictor.py."
+            "LightGBM's own files, ONNX, a SavedModel, an MLflow folder, or a folder with "
+            "predictor.py."
         )
     chosen = [path for path in models if path.parent == artifact and path.stem == "model"]
-    chosen = chosen or list(models)
+    chosen = chosen or _saved_models(models, artifact) or list(models)
     if len(chosen) > 1:
         names = ", ".join(str(path.relative_to(artifact)) for path in chosen[:5])
         raise Unservable(
             f"The folder holds several models ({names}): deploy one file, or name one `model.*`."
         )
     return chosen[0], models[chosen[0]]
+
+
+def _saved_models(models: dict[Path, str], artifact: Path) -> list[Path]:
+    """Their assets may look like other models. Of numbered folders the highest is meant."""
+    found = {path.parent: path for path, known in models.items() if known == "tensorflow"}
+    if artifact in found:
+        return [found[artifact]]
+    if found and all(folder.parent == artifact and folder.name.isdecimal() for folder in found):
+        return [found[max(found, key=lambda folder: int(folder.name))]]
+    return list(found.values()) if len(found) == len(models) else []

@@ -12,6 +12,8 @@ streams is the replica's true backlog.
     CANCEL
     TAKEN                                       (the client has taken one chunk)
 
+Further lines of the reply's header may follow a media type.
+
 A replica is at most WINDOW chunks ahead of the client, so a slow reader slows the model.
 """
 
@@ -48,6 +50,8 @@ class CallHead(NamedTuple):
     method: str = ""
     content_type: str = ""
     accept: str = ""
+    json_bytes: str = ""
+    """Where the JSON ends, in a body that goes on with binary tensors."""
 
     def to_bytes(self) -> bytes:
         return "\n".join(self).rstrip("\n").encode("latin-1")

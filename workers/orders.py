@@ -12,13 +12,16 @@ from workers.explain.spec import Spec
 from workers.signature import Declaration, Signature
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, omit_defaults=True):
     """What to load from an artifact. Paths are relative to its folder."""
 
     file: str
     format: str
     code: str = ""
     """A folder of modules that the model imports, besides the artifact's and the file's own."""
+    tags: tuple[str, ...] = ("serve",)
+    warm_up: bool = True
+    """These two are a SavedModel's."""
 
 
 class ReadParquet(Struct, tag=True):
@@ -54,6 +57,9 @@ class Serve(Struct, tag=True):
     source: Source
     plan: str | None
     signature: Signature
+    name: str
+    version: str
+    """The endpoint's id and the version's, for replies that carry them."""
     address: str
     threads: int
     scratch: str

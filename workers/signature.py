@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Scalar = str | int | float | bool
 
@@ -33,6 +34,29 @@ class Field(Struct, frozen=True, omit_defaults=True):
     """What the model kept of its training values: a scaler's centre, or an imputer's fill."""
 
 
+class Tensor(Struct, frozen=True):
+    """An input or output with all its axes, which need not begin with one of rows."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    """None if even its rank is free."""
+    node: str = ""
+
+
+class SignatureDef(Struct, frozen=True, rename="camel"):
+    """One of a SavedModel's methods. Each has inputs of its own, whose shapes are only advice."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    method_name: str
+    independent_rows: bool = False
+
+
+def row_fields(tensors: tuple[Tensor, ...]) -> tuple[Field, ...]:
+    return tuple(Field(each.name, each.dtype, (each.shape or ())[1:]) for each in tensors)
+
+
 class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     interface: str
     """The class whose answers are given, such as "xgboost.XGBClassifier"."""
@@ -54,10 +78,17 @@ class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     """The only number of rows that the model takes, if it is that strict."""
     max_rows: int | None = None
     """The most rows that the model may be given at once."""
+    signature_defs: dict[str, SignatureDef] = {}
 
     @property
     def default_method(self) -> str:
         return next(iter(self.methods))
+
+    def for_method(self, method: str) -> "Signature":
+        """With that method's inputs. Only a SavedModel's differ."""
+        if (own := self.signature_defs.get(method)) is None:
+            return self
+        return replace(self, inputs=row_fields(own.inputs), independent_rows=own.independent_rows)
 
 
 class DeclaredField(Struct, frozen=True, forbid_unknown_fields=True):
@@ -74,3 +105,7 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, rename="camel
     rounds: tuple[Annotated[int, Meta(ge=0)], Positive] | None = None
     missing: float | None = None
     predictor: Annotated[str, Meta(pattern=r"^\w+(\.\w+)+$")] | None = None
+    max_batch_size: Positive | None = None
+    """The most rows in a call. It also says that a SavedModel's rows of strings are independent."""
+    tags: tuple[str, ...] = ("serve",)
+    warm_up: bool = True

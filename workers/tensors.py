@@ -1,12 +1,13 @@
 """The form in which rows pass between dialects and runtimes."""
 
+import sys
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from workers.signature import Field
+from workers.signature import Field, Signature
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -27,12 +28,43 @@ OBJECTS = "objects"
 """The name of the matrix of all other columns, if there are any. None in it is a missing value."""
 
 
+WHOLE = sys.maxsize
+"""What a `Whole` has for its count of rows, so that no batch has room for it."""
+
+
+class Whole(dict[str, Array]):
+    """Inputs that run alone and as they are, since they or their outputs may not be rows."""
+
+    instances: int | None = None
+    """How many answers the caller needs, if it needs one for each instance."""
+
+
+def as_batch(
+    signature: Signature, method: str, inputs: Tensors, instances: int | None = None
+) -> Tensors:
+    """A SavedModel's rows are known to be independent only in the shapes that it declares."""
+    if (definition := signature.signature_defs.get(method)) is None:
+        return inputs
+    if definition.independent_rows:
+        shapes = [(inputs[tensor.name].shape, tensor.shape or ()) for tensor in definition.inputs]
+        if all(fits(*pair) and pair[0][0] == shapes[0][0][0] > 0 for pair in shapes):
+            return inputs
+    whole = Whole(inputs)
+    whole.instances = instances
+    return whole
+
+
+def fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(other in (None, size) for size, other in pairs)
+
+
 class RowCountError(Exception):
     """A model gave more or fewer answers than it was given rows."""
 
 
 def count_rows(tensors: Tensors) -> int:
-    return len(next(iter(tensors.values())))
+    return WHOLE if type(tensors) is Whole else len(next(iter(tensors.values())))
 
 
 def check_rows(outputs: Tensors, rows: int) -> None:
@@ -86,4 +118,4 @@ def plain_value(field: Field, number: float) -> Any:
         return datetime(2020, 1, 1)
     if "int" in field.dtype:
         return int(number)
-    return {"string": "word", "bool": bool(number)}.get(field.dtype, number)
+    return {"string": "word", "bytes": b"", "bool": bool(number)}.get(field.dtype, number)

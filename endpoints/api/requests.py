@@ -29,7 +29,7 @@ def _deployed_model_id(**options: Any) -> serializers.RegexField:
 
 
 def _aliases(prefix: str = "", **options: Any) -> serializers.ListField:
-    rule = "An alias is a small letter, then up to 127 letters, digits, '_', '.' or '-'."
+    rule = "An alias is a letter, then up to 127 letters, digits, '_', '.' or '-'."
     return serializers.ListField(
         child=pattern(prefix + names.ALIAS, rule), max_length=64, **options
     )

@@ -15,8 +15,8 @@ class Model(Resource):
     model_id = models.CharField(max_length=63)
     display_name = models.CharField(max_length=128)
     description = models.TextField(blank=True)
-    last_version = models.PositiveIntegerField(default=0)
-    """Numbers are never reused, so a deleted version's name can never mean other bytes."""
+    last_version = models.PositiveBigIntegerField(default=0)
+    """The API never reuses a number, so a deleted version's name cannot mean other bytes."""
 
     class Meta:
         constraints = [
@@ -32,7 +32,7 @@ class Version(Timestamped):
     """It exists only once its import has succeeded."""
 
     model = models.ForeignKey(Model, models.CASCADE, related_name="versions")
-    number = models.PositiveIntegerField()
+    number = models.PositiveBigIntegerField()
     description = models.TextField(blank=True)
     labels = models.JSONField(default=dict)
     artifact_uri = models.TextField()

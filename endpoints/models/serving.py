@@ -14,6 +14,8 @@ class Endpoint(Resource):
     traffic_split = models.JSONField(default=dict)
     public = models.BooleanField(default=False)
     timeout_s = models.PositiveIntegerField(default=60)
+    version_states = models.JSONField(default=dict)
+    """For TF Serving's status: by number, the state, code and message of a version not deployed."""
 
     class Meta:
         constraints = [

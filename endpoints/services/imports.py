@@ -110,11 +110,10 @@ def finish(operation: Operation, imported: Imported) -> None:
         model = _existing_model(operation.parent, model_id, request["new_model"]) or Model(
             **operation.parent._asdict(), model_id=model_id, **request["model"]
         )
-        model.last_version += 1
+        fields = {"number": model.last_version + 1, **request["version"], **imported.facts}
+        model.last_version = max(model.last_version, fields["number"])
         model.save()
-        version = Version(
-            model=model, number=model.last_version, **request["version"], **imported.facts
-        )
+        version = Version(model=model, **fields)
         for key, (folder, digest) in sealed.items():
             artifacts.admit(folder, digest)
             setattr(version, key, Artifact.objects.get_or_create(digest=digest)[0])

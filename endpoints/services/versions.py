@@ -20,7 +20,7 @@ def find(name: VersionName) -> Version:
         model__model_id=name.model_id,
     )
     wanted = name.version or DEFAULT_ALIAS
-    if wanted.isdecimal() and len(wanted) < 10:
+    if wanted.isdecimal() and len(wanted) < 19:
         version = versions.filter(number=int(wanted)).first()
     else:
         version = versions.filter(aliases__name=wanted).first()
@@ -41,7 +41,7 @@ def update(
 
 
 def merge_aliases(name: VersionName, aliases: Iterable[str]) -> Version:
-    with revisions.change():
+    with revisions.routing_change():  # An alias is also a label of the short dialects.
         version = find(name)
         assign_aliases(version, aliases)
         version.save()

@@ -10,13 +10,24 @@ _EVERYWHERE = ("0.0.0.0", "::", "")
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    (listener := bind(host, port, option)).listen(BACKLOG)
+    return listener
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    """Clients are refused until it listens."""
+    bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if ":" in host:
+        bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        bound.bind((host, port))
     except OSError as error:
+        bound.close()
         if error.errno == errno.EADDRINUSE:
             raise ClickException(f"Port {port} is in use: choose another with {option}.") from None
         raise ClickException(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    return bound
 
 
 def address_of(listener: socket.socket, host: str, instead_of_everywhere: str) -> str:

@@ -20,13 +20,14 @@ HOME = Home.from_environment()
 SOCKETS = HOME.sockets
 CONTROL_SOCKET = SOCKETS / "control"
 ARTIFACTS = Path(os.environ.get("ROOST_ARTIFACTS") or HOME.root / "artifacts").resolve()
-ENVIRONMENTS = HOME.root / "environments"
+ENVIRONMENTS = Path(os.environ.get("ROOST_ENVIRONMENTS") or HOME.root / "environments").resolve()
 SCRATCH = HOME.root / "scratch"
 FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
 REDIS_URL = os.environ.get("ROOST_REDIS_URL")
 _LAST_ADDRESS = HOME.https_address.read_text() if HOME.https_address.exists() else "127.0.0.1:8443"
 HTTPS_ADDRESS = _setting("ROOST_HTTPS_ADDRESS", _LAST_ADDRESS, r"([\w.-]+|\[[\w:]+\])(:\d+)?")
 MAX_BODY_BYTES = int(_setting("ROOST_MAX_BODY_MB", "32", r"[1-9]\d{0,2}|[12]\d{3}")) << 20
+GATEWAY_OPTIONS = os.environ.get("ROOST_GATEWAY_OPTIONS", "{}")  # From `roost tfserving`.
 
 _SQLITE: dj_database_url.DBConfig = {
     "ENGINE": "django.db.backends.sqlite3",

@@ -66,38 +66,52 @@ class Service:
 
 
 def up(home: Home, host: str, port: int, tls_port: int, demo: bool) -> None:
-    for stop_signal in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop_signal, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _sole_use(home), ExitStack() as stack:
+    with running(home) as stack:
         plain = stack.enter_context(listen(host, port, "--port"))
         secure = stack.enter_context(listen(host, tls_port, "--tls-port"))
         address = address_of(plain, host, "127.0.0.1")
         os.environ.setdefault("ROOST_HTTPS_ADDRESS", address_of(secure, host, socket.gethostname()))
         write_private(home.url, f"http://{address}".encode())
-        migration = Service("migrate")
-        stack.callback(migration.stop)
-        if migration.process.wait():
-            raise SystemExit(1)  # It has said why.
-
-        # The listeners are held here, so that callers queue while a gateway restarts.
-        sockets = [plain.fileno(), secure.fileno()]
-        services = [
-            Service("worker", "--name=local"),
-            Service("control", "--name=local"),
-            Service("gateway", "--name=local", "--sockets", *map(str, sockets), pass_fds=sockets),
-        ]
-        for service in services:
-            stack.callback(service.stop)  # In reverse: requests end before their replicas do.
-        _wait_until_ready(address, services)
+        services = [*start_back_end(stack), start_gateway(stack, plain, secure)]
+        wait_until_ready(address, services)
         echo(f"Roost is ready at http://{address} and https://{os.environ['ROOST_HTTPS_ADDRESS']}")
         echo(f"Its home is {home.root}")
         if demo:
             os.environ.pop("ROOST_URL", None)  # The demo is for this installation.
-            stack.callback(Service("demo").stop)
+            _start(stack, "demo")
         while True:
             time.sleep(WATCH_S)
             for service in services:
                 service.keep_alive()
+
+
+@contextmanager
+def running(home: Home) -> Iterator[ExitStack]:
+    """Until Ctrl-C or SIGTERM. Services stop in reverse, so requests end before replicas do."""
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _sole_use(home), ExitStack() as stack:
+        yield stack
+
+
+def start_back_end(stack: ExitStack) -> list[Service]:
+    if _start(stack, "migrate").process.wait():
+        raise SystemExit(1)  # It has said why.
+    return [_start(stack, name, "--name=local") for name in ("worker", "control")]
+
+
+def start_gateway(stack: ExitStack, *listeners: socket.socket) -> Service:
+    """The listeners stay open here too, so that callers queue while a gateway restarts."""
+    sockets = [listener.fileno() for listener in listeners]
+    return _start(
+        stack, "gateway", "--name=local", "--sockets", *map(str, sockets), pass_fds=sockets
+    )
+
+
+def _start(stack: ExitStack, *arguments: str, pass_fds: Sequence[int] = ()) -> Service:
+    service = Service(*arguments, pass_fds=pass_fds)
+    stack.callback(service.stop)
+    return service
 
 
 @contextmanager
@@ -115,7 +129,7 @@ def _sole_use(home: Home) -> Iterator[None]:
             shutil.rmtree(home.sockets, ignore_errors=True)
 
 
-def _wait_until_ready(address: str, services: list[Service]) -> None:
+def wait_until_ready(address: str, services: list[Service]) -> None:
     deadline = time.monotonic() + START_TIMEOUT_S
     while time.monotonic() < deadline:
         for service in services:

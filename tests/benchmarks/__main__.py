@@ -6,7 +6,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import explanations, footprint, throughput
+import numpy as np
+
+from tests.benchmarks import dialects, explanations, footprint, throughput
 from tests.benchmarks.throughput import LOADS
 from tests.benchmarks.workloads import GROUPS, WORKLOADS
 from tests.support.installation import Installation
@@ -43,6 +45,35 @@ def beside_mosec(folder, names, options):
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x\n")
 
 
+def each_dialect(folder, options):
+    timing, others = (
+        (options.seconds, options.rounds),
+        ["TF Serving", "columnar", "Open Inference", "binary"],
+    )
+    with Installation(folder / "dialects") as roost:
+        head("Model", "Rows on connections", "Vertex /s", *others)
+        for name in ("dense", "mlp"):
+            throughput.deploy(roost, name, workload := WORKLOADS[name](folder))
+            for load in map(LOADS.get, options.loads):
+                rows = np.array(workload.rows[: load.rows])
+                found = dialects.side_by_side(roost, name, rows, load.connections, *timing)
+                base = found["Vertex"]["per_second"]
+                row(
+                    name,
+                    load,
+                    f"{base:,.0f}",
+                    *(f"{base / found[d]['per_second'] - 1:+.0%}" for d in others),
+                )
+        print()
+        head("Pixels", "Dialect", "Body, MB", "p50 ms", "MB/s")
+        roost.run_json("deploy", folder / "image", "--endpoint", "image")
+        for pixels, image in dialects.images().items():
+            for dialect, found in dialects.side_by_side(roost, "image", image, 1, *timing).items():
+                size, time = found["bytes"] / 1e6, found["p50_ms"]
+                row(pixels, dialect, f"{size:.1f}", f"{time:.2f}", f"{1000 * size / time:.0f}")
+    print()
+
+
 def beside_shap(folder, seconds):
     head("Model", "Rows", "Roost, ms", "TreeExplainer, ms", "Ratio")
     for name, size, ours, theirs in explanations.quietly(explanations.exact(folder, seconds)):
@@ -59,19 +90,21 @@ def beside_shap(folder, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["throughput", "explanations", "footprint"])
+    parser.add_argument("--only", choices=["throughput", "dialects", "explanations", "footprint"])
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=LOADS)
     parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if options.only in (None, "throughput", "dialects") and not shutil.which("wrk"):
+        parser.error("the load comes from wrk: install it first")
     with tempfile.TemporaryDirectory() as folder:
         if options.only in (None, "throughput"):
-            if not shutil.which("wrk"):
-                parser.error("the load comes from wrk: install it first")
             for group in GROUPS.values():
                 if names := [make.__name__ for make in group if make.__name__ in options.models]:
                     beside_mosec(Path(folder), names, options)
+        if options.only in (None, "dialects"):
+            each_dialect(Path(folder), options)
         if options.only in (None, "explanations"):
             beside_shap(Path(folder), options.seconds)
         if options.only in (None, "footprint"):

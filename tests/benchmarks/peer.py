@@ -15,6 +15,15 @@ MIXED = "mixed" in Path(os.environ.get("PEER_MODEL", "")).name
 
 
 def load(path):
+    if path.is_dir():
+        import tensorflow as tf
+
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        model = tf.saved_model.load(str(path))
+        return lambda rows: model.signatures["serving_default"](x=tf.constant(rows))[
+            "output_0"
+        ].numpy()
     if path.suffix == ".onnx":
         import onnxruntime
 

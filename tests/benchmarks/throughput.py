@@ -3,10 +3,9 @@
 import json
 import os
 import signal
-import socket
 import statistics
 import subprocess
-import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import httpx
 import numpy as np
 import orjson
 
-from tests.support.installation import PARENT, eventually
+from tests.support.installation import PARENT, eventually, free_port
 
 REPLICAS = 2
 
@@ -37,6 +36,23 @@ LOADS = {
     "many": Load(1, 64, ((2, 32), (2, 16), (1, 64))),
     "bulk": Load(1000, 4, ((2, 1), (2, 2))),
 }
+
+
+def wrk(url, headers, body, connections, seconds):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(body)
+        command = [
+            *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"),
+            *("--timeout=20s", f"--script={Path(__file__).with_name('post.lua')}"),
+            *(
+                f"--header={k}: {v}"
+                for k, v in {"Content-Type": "application/json", **headers}.items()
+            ),
+            *(url, "--", file.name),
+        ]
+        result = json.loads(subprocess.check_output(command).splitlines()[-1])
+    assert not result["failures"], f"{url}: {result}"
+    return result
 
 
 @dataclass
@@ -62,30 +78,21 @@ class Server:
             list(threads.map(ask, range(32 if load.rows == 1 else 4)))
 
     def time(self, workload, load, seconds):
-        body = workload.path.with_name("body.json")
-        body.write_bytes(self.body(workload.rows[: load.rows]))
-        headers = {"Content-Type": "application/json", **self.headers}
-        command = [
-            *("wrk", "--threads=1", f"--connections={load.connections}", f"--duration={seconds}s"),
-            *("--timeout=20s", f"--script={Path(__file__).with_name('post.lua')}"),
-            *(f"--header={name}: {value}" for name, value in headers.items()),
-            *(self.url, "--", body),
-        ]
-        result = json.loads(subprocess.check_output(command).splitlines()[-1])
-        assert not result["failures"], f"{self.url}: {result}"
+        result = wrk(
+            self.url, self.headers, self.body(workload.rows[: load.rows]), load.connections, seconds
+        )
         self.check(workload, load)
         return result
 
 
 @contextmanager
 def mosec(workload, workers, batch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = {"PEER_MODEL": workload.path, "PEER_WORKERS": workers, "PEER_BATCH": batch}
     settings |= {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
     options = ["--address=127.0.0.1", f"--port={port}", "--log-level=error", "--timeout=20000"]
     process = subprocess.Popen(
-        [sys.executable, "-m", "tests.benchmarks.peer", *options],
+        [workload.python, "-m", "tests.benchmarks.peer", *options],
         env=os.environ | {name: str(value) for name, value in settings.items()},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

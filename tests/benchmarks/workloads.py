@@ -1,6 +1,8 @@
 """The models that are timed, each with rows and its library's answers."""
 
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import joblib
@@ -16,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
+from tests.support.environments import run_outside, tensorflow_environment
 from tests.support.graphs import save_perceptron
 from tests.support.models import records
 
@@ -28,6 +31,8 @@ class Workload:
     rows: list
     expected: np.ndarray
     method: str = "predict_proba"
+    python: str = sys.executable
+    """The peer's."""
 
 
 def _rows(data):
@@ -68,6 +73,20 @@ def mlp(folder):
     return Workload(path, rows.tolist(), expected, method="predict")
 
 
+@cache
+def dense(folder):
+    """The folder `image` is beside it."""
+    python, rows = (
+        tensorflow_environment(folder / "tensorflow", "mosec", "orjson"),
+        _rows(synthetic()[0]),
+    )
+    np.save(folder / "rows.npy", rows)
+    run_outside(python, "timed_models.py", folder)
+    return Workload(
+        folder / "dense", rows.tolist(), np.load(folder / "expected.npy"), "predict", python
+    )
+
+
 def _customers():
     """Twelve numeric columns with gaps, and eight of text with 3 to 24 categories."""
     random = np.random.default_rng(0)
@@ -103,5 +122,9 @@ def mixed_bayes(folder):
     return _mixed(folder / "mixed_bayes.joblib", GaussianNB(), as_objects=False)
 
 
-GROUPS = {"numeric": (logreg, forest, xgb, mlp), "mixed": (mixed_logreg, mixed_boost, mixed_bayes)}
+GROUPS = {
+    "numeric": (logreg, forest, xgb, mlp),
+    "mixed": (mixed_logreg, mixed_boost, mixed_bayes),
+    "tensorflow": (dense,),
+}
 WORKLOADS = {make.__name__: make for group in GROUPS.values() for make in group}

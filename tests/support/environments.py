@@ -1,10 +1,38 @@
+"""Environments for libraries that the project's own must not hold, and scripts that run there."""
+
+import os
 import subprocess
 import sys
+from pathlib import Path
+
+from workers.node.needs import TENSORFLOW
+
+_UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def environment_with(folder, *packages):
     """The Python of a new virtual environment."""
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
+    subprocess.run([*_UV, "venv", "--python", sys.executable, folder], check=True)
+    subprocess.run([*_UV, "pip", "install", "--python", folder, *packages], check=True)
     return folder / "bin/python"
+
+
+def tensorflow_environment(folder, *packages):
+    python = environment_with(folder, TENSORFLOW, *packages)
+    # Its own requirements would bring a second TensorFlow.
+    client = ["--no-deps", "tensorflow-serving-api"]
+    subprocess.run([*_UV, "pip", "install", "--python", folder, *client], check=True)
+    return python
+
+
+def run_outside(python, script, *arguments):
+    """Run one of `tests/outside`, which fails by an assertion of its own."""
+    inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    done = subprocess.run(
+        [python, "-P", Path(__file__).parents[1] / "outside" / script, *map(str, arguments)],
+        env=inherited | {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_HOME": str(python.parent)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import socket
 import subprocess
 import sys
 import time
@@ -29,6 +31,11 @@ def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def is_running(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
@@ -49,23 +56,29 @@ class Installation:
     def __exit__(self, *_):
         self.stop()
 
-    def start(self, *options):
+    def start(self, *options, command=("up", "--port=0", "--tls-port=0")):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [ROOST, "up", "--port=0", "--tls-port=0", *options],
+                [ROOST, *command, *options],
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        eventually(lambda: "is ready" in self.log.read_text() or self.process.poll(), 180)
+        eventually(lambda: "Its home" in self.log.read_text() or self.process.poll(), 600)
         assert self.process.poll() is None, self.log.read_text()
+        self.home = Path(re.search("Its home is (.*)", self.log.read_text())[1])
         self.url = (self.home / "url").read_text()
         self.port = int(self.url.rpartition(":")[2])
         self.token = self.environment.get("ROOST_TOKEN") or (self.home / "token").read_text()
         self.http = self.client(self.token)
         return self
+
+    def start_tfserving(self, *flags):
+        self.grpc_port = free_port()
+        ports = f"--port={self.grpc_port}", f"--rest_api_port={free_port()}"
+        return self.start(*flags, command=("tfserving", *ports))
 
     def stop(self):
         if self.process:

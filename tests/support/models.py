@@ -17,7 +17,7 @@ from workers import runtimes
 from workers.compiler import parity
 from workers.compiler.models import compile_model
 from workers.compiler.plan import Plan
-from workers.dialects.raw import dialect_for
+from workers.dialects.choosing import dialect_for
 from workers.errors import BadRequest
 from workers.link import CallHead
 from workers.node.survey import survey
@@ -72,11 +72,11 @@ def compiled(runtime):
 
 def call(runtime, body, *head):
     """A reply's body, or a failure, by the replica's own path."""
-    dialect = dialect_for(runtime.signature, CallHead(*head))
+    dialect = dialect_for(runtime.signature, head := CallHead(*head))
     try:
-        return Batcher(runtime).run([Job(None, 0, dialect, *dialect.decode(body))])[0]
+        return Batcher(runtime).run([Job(None, 0, dialect, *dialect.decoder(head)(body))])[0]
     except BadRequest as error:
-        return Failure(400, str(error))
+        return Failure(error.status, str(error))
 
 
 def ask(runtime, instances, method=""):

@@ -1,16 +1,38 @@
 """The seam between a replica and a wire format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
+from workers.link import CallHead
 from workers.tensors import Rows, Tensors
 
 Body = bytes | Iterator[bytes]
 """An iterator is a reply that is streamed."""
 
+Decoded = tuple[str, Rows | Tensors] | tuple[str, Rows | Tensors, Any]
+"""The method to call, its inputs, and perhaps a wish for the form of the reply."""
+
+Decode = Callable[[bytes], Decoded]
+
+
+class Served(NamedTuple):
+    """What the short dialects call a deployed model."""
+
+    name: str = ""
+    version: str = "0"
+
+
+class Part(Protocol):
+    """One request's share of a batch."""
+
+    method: str
+    rows: int
+    wish: Any
+
 
 class Typed(bytes):
-    """A body whose media type is not its dialect's."""
+    """A body whose media type is not its dialect's. Further header lines may follow the type."""
 
     media_type: bytes
 
@@ -21,6 +43,13 @@ class Typed(bytes):
         return body
 
 
+class Answered(Exception):
+    """Raised by a dialect for a request that the model need not run for."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+
+
 class Dialect(ABC):
     """Reads the requests, and writes the replies, of one kind of call to one signature."""
 
@@ -28,12 +57,28 @@ class Dialect(ABC):
     """Of its replies. Empty is JSON."""
 
     @abstractmethod
-    def decode(self, body: bytes) -> tuple[str, Rows | Tensors]:
-        """The method to call and its inputs. Only requests with equal methods are merged."""
+    def decode(self, body: bytes) -> Decoded:
+        """Only requests with equal methods are merged."""
+
+    def decoder(self, head: CallHead) -> Decode:
+        """For a dialect that needs more of a head than what chose it."""
+        return self.decode
 
     def stack(self, rows: Rows) -> Tensors:
         raise NotImplementedError
 
     @abstractmethod
-    def encode(self, outputs: Tensors, counts: Sequence[int]) -> Sequence[Body]:
-        """A body for each run of rows."""
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> Sequence[Body]:
+        """A body for each part."""
+
+
+class Describing(Dialect):
+    """It has one answer, about the model."""
+
+    answer: bytes
+
+    def decode(self, body: bytes) -> Decoded:
+        raise Answered(self.answer)
+
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> Sequence[Body]:
+        return [self.answer] * len(parts)

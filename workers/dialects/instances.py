@@ -5,14 +5,17 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from workers.columns import Columns
+from workers.columns import Columns, is_number
+from workers.dialects.codec import free_shape
 from workers.dialects.values import (
     BadValue,
     column_converter,
     convert_each,
     converter,
     describe,
+    is_base64,
     list_size,
     to_array,
 )
@@ -32,7 +35,7 @@ def locate(signature: Signature, row: int, column: int | None = None) -> str:
 
 
 def check_instances(instances: Any) -> None:
-    if type(instances) is not list:
+    if type(instances) not in (list, np.ndarray):
         raise BadRequest(f'"instances" must be a list, got {describe(instances)}')
     if not 0 < len(instances) <= MAX_INSTANCES:
         count = len(instances)
@@ -40,14 +43,18 @@ def check_instances(instances: Any) -> None:
 
 
 def to_tensors(instances: Any, signature: Signature) -> Tensors:
+    """Any list of numbers in the instances may already be an array."""
     check_instances(instances)
     if signature.layout == "columns":
         return _columns(instances, signature)
 
-    inputs = signature.inputs
-    if len(inputs) == 1 and (type(instances[0]) is not dict or inputs[0].dtype == "any"):
-        return _tensor(instances, inputs[0], label="")
-    rows = [_in_order(row, instance, inputs) for row, instance in enumerate(instances)]
+    inputs, any_shape = signature.inputs, bool(signature.signature_defs)
+    if not inputs:
+        raise BadRequest("This method takes no inputs, so it has no instances")
+    by_name = type(instances[0]) is dict and not is_base64(instances[0])
+    if len(inputs) == 1 and (not by_name or inputs[0].dtype == "any"):
+        return _tensor(instances, inputs[0], "", any_shape)
+    rows = [_in_order(row, instance, inputs) for row, instance in enumerate(_listed(instances))]
     try:
         list_size(rows, len(inputs), [len(rows)])
     except BadValue as bad:
@@ -55,13 +62,26 @@ def to_tensors(instances: Any, signature: Signature) -> Tensors:
         raise BadRequest(f"instances[{bad.path[0]}]: {bad.problem}; it has {names}") from None
     tensors: Tensors = {}
     for field, values in zip(inputs, zip(*rows, strict=True), strict=True):
-        tensors |= _tensor(list(values), field, label=f".{field.name}")
+        tensors |= _tensor(list(values), field, f".{field.name}", any_shape)
     return tensors
 
 
-def _columns(instances: list[Any], signature: Signature) -> Tensors:
-    fields, columns = signature.inputs, Columns(signature.inputs)
+def _listed(values: Any) -> list[Any]:
+    listed: list[Any] = values if type(values) is list else values.tolist()
+    return listed
+
+
+def _columns(instances: Any, signature: Signature) -> Tensors:
+    fields = signature.inputs
     shape = len(instances), len(fields)
+    matrix = (
+        type(instances) is np.ndarray
+        and instances.shape == shape
+        and instances.dtype.kind in "biuf"
+    )
+    if matrix and all(map(is_number, fields)):
+        return {NUMBERS: instances.astype(np.float64, copy=False)}
+    instances, columns = _listed(instances), Columns(fields)
     if signature.named and dict in set(map(type, instances)):
         instances = [_in_order(row, instance, fields) for row, instance in enumerate(instances)]
     try:
@@ -81,9 +101,11 @@ def _columns(instances: list[Any], signature: Signature) -> Tensors:
     return columns.from_cells(cells)
 
 
-def _tensor(values: list[Any], field: Field, label: str) -> Tensors:
-    if field.shape == (1,):  # Converters give each column of a table this shape.
-        values = [value if type(value) is list else [value] for value in values]
+def _tensor(values: Any, field: Field, label: str, any_shape: bool) -> Tensors:
+    if any_shape:
+        field = replace(field, shape=free_shape(values[0]))
+    elif field.shape == (1,):  # Converters give each column of a table this shape.
+        values = [v if type(v) in (list, np.ndarray) else [v] for v in _listed(values)]
     try:
         return {field.name: to_array(values, field)}
     except BadValue as bad:

@@ -1,4 +1,4 @@
-"""Reading lenient JSON, and writing strict JSON."""
+"""Reading lenient JSON, and writing JSON that is strict unless a dialect needs bare NaN."""
 
 import json
 from contextlib import suppress
@@ -25,10 +25,12 @@ def parse(body: bytes) -> Any:
         raise BadRequest(f"The body is not valid JSON: {error}") from None
 
 
-def write(value: Any) -> bytes:
+def write(value: Any, bare_nan: bool = False) -> bytes:
     text = orjson.dumps(value, _unwrap, _OPTIONS)
     if text.find(b"null") >= 0:  # That is how orjson spells NaN and the infinities.
-        return orjson.dumps(to_json_values(value), _unwrap, _OPTIONS)
+        return orjson.dumps(
+            to_json_values(value, orjson.Fragment if bare_nan else str), _unwrap, _OPTIONS
+        )
     return text
 
 
@@ -39,6 +41,7 @@ def _unwrap(value: Any) -> Any:
     if (
         isinstance(value, np.ndarray)
         and value.dtype.kind in "biuf"
+        and value.ndim
         and not value.flags.c_contiguous
     ):
         return np.ascontiguousarray(value)

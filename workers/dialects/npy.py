@@ -7,12 +7,11 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy_format
 
-from workers.columns import Columns
 from workers.dialects.instances import MAX_INSTANCES, to_tensors
 from workers.dialects.values import to_json_values
 from workers.errors import BadRequest
 from workers.signature import Signature
-from workers.tensors import NUMBERS, Array, Tensors
+from workers.tensors import Array, Tensors
 
 _HEADER_READERS = {1: npy_format.read_array_header_1_0, 2: npy_format.read_array_header_2_0}
 
@@ -26,20 +25,8 @@ def from_array(array: Array, signature: Signature) -> Tensors:
         raise BadRequest(
             f"The array must hold 1 to {MAX_INSTANCES:,} rows, got shape {array.shape}"
         )
-    fields = signature.inputs
-    if signature.layout == "columns":
-        plain = not Columns(fields).objects and array.shape[1:] == (len(fields),)
-        if plain and array.dtype.kind in "biuf":
-            return {NUMBERS: array.astype(np.float64)}
-    elif len(fields) == 1 and array.ndim == 1 + len(fields[0].shape):
-        name, dtype, shape = fields[0].name, fields[0].dtype, fields[0].shape
-        fits = all(
-            size in (None, found) for size, found in zip(shape, array.shape[1:], strict=True)
-        )
-        castable = dtype.startswith("float") and array.dtype.kind in "biuf"
-        if fits and (castable or array.dtype.name == dtype):
-            return {name: array.astype(dtype, order="C")}
-    # The general path checks each value, and says what is wrong.
+    if array.dtype.kind in "biuf":
+        return to_tensors(array, signature)
     instances = array.tolist()
     if array.dtype.names:
         instances = [dict(zip(array.dtype.names, row, strict=True)) for row in instances]

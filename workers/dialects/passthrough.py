@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workers.dialects import json_text
-from workers.dialects.base import Body, Dialect, Typed
+from workers.dialects.base import Body, Dialect, Part, Typed
 from workers.dialects.instances import check_instances
 from workers.dialects.vertex import read_request, write_predictions
 from workers.tensors import Tensors, of_objects
@@ -21,7 +21,7 @@ class WholeBodyDialect(Dialect):
         read = read_request if self._verb == "predict" else json_text.parse
         return "predict", {"body": of_objects([read(body) if self._is_json else body])}
 
-    def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[Body]:
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[Body]:
         (reply,) = outputs["reply"]
         if isinstance(reply, Iterator):
             if self._verb == "streamRawPredict":
@@ -55,5 +55,5 @@ class InstancesDialect(Dialect):
         check_instances(instances := request.pop("instances"))
         return json.dumps(request, sort_keys=True), {"instances": of_objects(instances)}
 
-    def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
-        return write_predictions(outputs, counts)
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
+        return write_predictions(outputs, parts)

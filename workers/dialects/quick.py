@@ -1,27 +1,39 @@
-"""Quick ways to read a body whose instances are flat rows.
+"""The quick way to read a body whose instances are flat rows.
 
-They never explain a fault. Whatever they do not accept is read again by the general path.
+It never explains a fault. Whatever it does not accept is read again by the general path.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
-import simdjson
 from msgspec.structs import astuple
 
 from workers.columns import Columns
+from workers.dialects import arrays
 from workers.dialects.instances import MAX_INSTANCES
 from workers.dialects.values import integer_range, may_be_missing
 from workers.signature import Field, Signature
 from workers.tensors import NUMBERS, Rows, Tensors
 
-LONG_BYTES = 2048
-"""From here on, it pays to read numbers straight into an array."""
 
-# A parser keeps the memory of the largest body it has read, so large bodies get their own.
-_SHARED_PARSER_BYTES = 1 << 20
+class Matrix(NamedTuple):
+    name: str
+    dtype: str
+    width: int
+
+
+def matrix_of(signature: Signature) -> Matrix | None:
+    """The model's input, if that is one row of floats for each instance."""
+    fields = signature.inputs
+    if signature.layout == "columns":
+        return None if Columns(fields).objects else Matrix(NUMBERS, NUMBERS, len(fields))
+    match fields:
+        case [Field(name, "float32" | "float64" as dtype, (int(width),))]:
+            in_rows = signature.independent_rows or not signature.signature_defs
+            return Matrix(name, dtype, width) if in_rows else None
+    return None
 
 
 def _value_type(field: Field) -> Any:
@@ -38,80 +50,64 @@ def _value_type(field: Field) -> Any:
 
 
 class QuickReader:
-    def __init__(self, fields: Sequence[Field], named: bool, tensor: Field | None = None) -> None:
-        """With a `tensor`, the columns are that one input's."""
+    def __init__(
+        self,
+        signature: Signature,
+        lists: Sequence[str],
+        others: Sequence[Any],
+        strict: bool = False,
+    ) -> None:
+        """A body's rows are under one of `lists`. Its `others` are as `msgspec.defstruct` takes."""
+        fields, self._matrix = signature.inputs, matrix_of(signature)
+        in_columns = signature.layout == "columns"
         self._columns = Columns(fields)
-        self._name = tensor.name if tensor else NUMBERS
-        self._dtype = np.dtype(tensor.dtype if tensor else NUMBERS)
-        self._parser = simdjson.Parser()
-        self._named = named
+        # msgspec takes no key that JSON would have to escape.
+        plain = all(f.name.isprintable() and not {*'"\\'} & {*f.name} for f in fields)
+        self._named = in_columns and signature.named and plain
+        self._takes_arrays = bool(self._matrix) or (
+            signature.layout == "tensors" and all(field.dtype != "any" for field in fields)
+        )
+        self._decode: Any = None
+        if in_columns and not any(field.dtype.startswith("datetime") for field in fields):
+            row = self._row_type(fields)
+        elif self._matrix:
+            row = tuple[(float if strict else float | None,) * self._matrix.width]  # type: ignore[misc]
+        else:
+            return
+        rows = Annotated[list[row], msgspec.Meta(min_length=1, max_length=MAX_INSTANCES)]  # type: ignore[valid-type]
+        self._decode = msgspec.json.Decoder(
+            _struct([*((n, rows, None) for n in lists), *others])
+        ).decode
+
+    def _row_type(self, fields: Sequence[Field]) -> Any:
         types = tuple(map(_value_type, fields))
         row: Any = tuple[types]  # type: ignore[valid-type]
-        if named:
-            slots: Any = [
-                (f"c{at}", kind, None) if field.unused else (f"c{at}", kind)
-                for at, (field, kind) in enumerate(zip(fields, types, strict=True))
-            ]
-            names = {f"c{at}": field.name for at, field in enumerate(fields)}
-            row |= _struct(slots, rename=names, kw_only=True)
-        count = msgspec.Meta(min_length=1, max_length=MAX_INSTANCES)
-        request = _struct([("instances", Annotated[list[row], count]), ("parameters", Any, None)])
-        self._decode: Any = msgspec.json.Decoder(request).decode
+        if not self._named:
+            return row
+        slots: Any = [
+            (f"c{at}", kind, None) if field.unused else (f"c{at}", kind)
+            for at, (field, kind) in enumerate(zip(fields, types, strict=True))
+        ]
+        names = {f"c{at}": field.name for at, field in enumerate(fields)}
+        return row | _struct(slots, rename=names, kw_only=True)
 
-    @classmethod
-    def for_signature(cls, signature: Signature) -> "QuickReader | None":
-        fields = signature.inputs
-        if signature.layout == "columns":
-            dated = any(field.dtype.startswith("datetime") for field in fields)
-            # msgspec takes no key that JSON would have to escape.
-            plain = all(f.name.isprintable() and not {*'"\\'} & {*f.name} for f in fields)
-            return None if dated else cls(fields, signature.named and plain)
-        match fields:
-            case [Field(shape=(int(width),)) as tensor] if tensor.dtype.startswith("float"):
-                return cls([Field("", NUMBERS)] * width, False, tensor)
-        return None
-
-    def read(self, body: bytes) -> tuple[Rows | Tensors, Any] | None:
-        """The instances and the parameters. A few rows stay a list, to be stacked with others'."""
-        if len(body) >= LONG_BYTES and not self._columns.objects and (found := self._matrix(body)):
-            return found
+    def read(self, body: bytes) -> Any:
+        """A struct whose rows are lists, a dict whose rows are arrays, or None."""
+        if len(body) >= arrays.LONG_BYTES and self._takes_arrays:
+            objects = self._named and body.find(b"{", 1, 128) >= 0  # Most likely.
+            if not objects and type(parsed := arrays.parse(body)) is dict:
+                return parsed
         try:
-            request = self._decode(body)
+            return self._decode and self._decode(body)
         except (RecursionError, ValueError):
             return None
-        return request.instances, request.parameters
 
     def stack(self, rows: Rows) -> Tensors:
         if self._named:
             rows = [row if type(row) is tuple else astuple(row) for row in rows]
-        if self._columns.objects:
+        if self._matrix is None:
             return self._columns.from_rows(rows)
-        return {self._name: np.array(rows, self._dtype)}
-
-    def _matrix(self, body: bytes) -> tuple[Tensors, Any] | None:
-        if self._named and body.find(b"[{", 0, 128) >= 0:
-            return None  # Most likely objects, which would be parsed for nothing.
-        parser = self._parser if len(body) <= _SHARED_PARSER_BYTES else simdjson.Parser()
-        width = len(self._columns.numbers)
-        try:
-            document: Any = parser.parse(body)
-            instances = document["instances"]
-            keys, rows = len(document), len(instances)
-            parameters = document["parameters"].as_dict() if keys == 2 else None
-            numbers = np.frombuffer(instances.as_buffer(of_type="d"))
-            # `as_buffer` flattens any nesting, so the shape has to be proved apart: every row is
-            # a list of the right length, and the body holds no other list.
-            if (
-                keys <= 2
-                and 0 < rows <= MAX_INSTANCES
-                and set(map(len, instances)) == {width}
-                and np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")) == rows + 1
-            ):
-                matrix = numbers.reshape(rows, width).astype(self._dtype, copy=False)
-                return {self._name: matrix}, parameters
-        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-            pass
-        return None
+        return {self._matrix.name: np.array(rows, self._matrix.dtype)}
 
 
 def _struct(fields: Any, **options: Any) -> Any:

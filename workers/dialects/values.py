@@ -1,9 +1,11 @@
 """Parsed JSON values to typed arrays. Types come from the signature, never from the values."""
 
+import base64
 import math
 import re
 import reprlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import partial
 from itertools import chain
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from workers.signature import Field
-from workers.tensors import Array, of_objects
+from workers.tensors import Array, fits, of_objects
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DECIMAL = re.compile(r"-?[0-9]{1,20}")
@@ -36,7 +38,7 @@ def describe(value: Any) -> str:
             return "null"
         case bool():
             return str(value).lower()
-        case list():
+        case list() | np.ndarray():
             return "a list"
         case dict():
             return "an object"
@@ -46,18 +48,48 @@ def describe(value: Any) -> str:
             return reprlib.repr(value)
 
 
-def to_array(values: list[Any], field: Field) -> Array:
-    """An array of the field's shape for each value. A free size is set by the first value."""
+def to_array(values: list[Any] | Array, field: Field, strict: bool = False) -> Array:
+    """An array of the field's shape for each value. A free size is set by the first value.
+
+    If it is strict, a value must be of its own JSON type: neither `3.0` nor `"3"` is an integer.
+    """
+    if type(values) is list and values and type(values[0]) is np.ndarray:
+        same = all(type(one) is np.ndarray and one.shape == values[0].shape for one in values)
+        stacked = values[0][None] if len(values) == 1 else np.array(values) if same else None
+        values = (
+            [np.asarray(one).tolist() if type(one) is np.ndarray else one for one in values]
+            if stacked is None
+            else stacked
+        )
+    if isinstance(values, np.ndarray):
+        if fits(values.shape[1:], field.shape) and (cast := _cast(values, field.dtype)) is not None:
+            return cast
+        values = list(values.tolist())
     shape = [len(values)]
     for wanted in field.shape:
         shape.append(list_size(values, wanted, shape))
         values = list(chain.from_iterable(values))
-    values = convert_each(values, converter(field.dtype), shape)
-    if field.dtype in ("string", "any"):
+    values = convert_each(values, converter(field.dtype, strict), shape)
+    if field.dtype in ("string", "bytes", "any"):
         return of_objects(values).reshape(shape)
     # By way of float64, as a Python caller's numbers would reach the library.
     first = np.float64 if field.dtype.startswith("float") else field.dtype
     return np.array(values, first).astype(field.dtype, copy=False).reshape(shape)
+
+
+def _cast(array: Array, dtype: str) -> Array | None:
+    """None if its values have to be looked at one by one."""
+    kind = array.dtype.kind
+    if dtype.startswith("float") and kind in "iuf":
+        return array.astype(dtype, order="C", copy=False)
+    if "int" in dtype and kind in "iu":
+        low, high = integer_range(dtype)
+        if (
+            array.dtype == dtype
+            or low <= int(array.min(initial=0)) <= int(array.max(initial=0)) <= high
+        ):
+            return array.astype(dtype, order="C", copy=False)
+    return array if dtype == "bool" and kind == "b" else None
 
 
 def list_size(values: list[Any], size: int | None, shape: Sequence[int]) -> int:
@@ -84,7 +116,10 @@ def convert_each(values: Sequence[Any], convert: Convert, shape: Sequence[int]) 
     return converted
 
 
-def converter(dtype: str) -> Convert:
+def converter(dtype: str, strict: bool = False) -> Convert:
+    if strict and dtype != "bytes":
+        kinds = (float, int) if "float" in dtype else (bool,) if dtype == "bool" else (int,)
+        return partial(_exactly, kinds, converter(dtype))
     if dtype.startswith("float"):
         return _number
     if "int" in dtype:
@@ -108,6 +143,12 @@ def column_converter(field: Field) -> Convert:
 
 def integer_range(dtype: str) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def _exactly(kinds: tuple[type, ...], convert: Convert, value: Any) -> Any:
+    if type(value) not in kinds:
+        raise ValueError("a value of another JSON type")
+    return convert(value)
 
 
 def _number(value: Any) -> float:
@@ -145,6 +186,20 @@ def _text(value: Any) -> str:
     return value
 
 
+def is_base64(value: Any) -> bool:
+    return type(value) is dict and len(value) == 1 and type(value.get("b64")) is str
+
+
+def _bytes(value: Any) -> bytes:
+    try:
+        if is_base64(value):
+            text = "".join(value["b64"].split()).rstrip("=")
+            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+        return value if type(value) is bytes else _text(value).encode()
+    except ValueError:
+        raise ValueError('text, or {"b64": ...} with sound base64') from None
+
+
 def _moment(zoned: bool, value: Any) -> datetime:
     """Whether it has an offset must match, since dropping or assuming one moves the hour."""
     wanted = f"an ISO 8601 date or time {'with' if zoned else 'without'} an offset"
@@ -162,19 +217,30 @@ def _moment(zoned: bool, value: Any) -> datetime:
 _CONVERTERS: dict[str, Convert] = {
     "any": lambda value: value,
     "bool": _boolean,
+    "bytes": _bytes,
     "datetime": partial(_moment, False),
     "datetime_utc": partial(_moment, True),
     "string": _text,
 }
 
 
-def to_json_values(value: Any) -> Any:
-    """Plain values for strict JSON, in which NaN and the infinities must be strings."""
+def bytes_to_json(string: bytes, is_binary: bool = False) -> Any:
+    with suppress(UnicodeDecodeError):
+        if not is_binary:
+            return string.decode()
+    return {"b64": base64.b64encode(string).decode()}
+
+
+def to_json_values(value: Any, spell: Callable[[str], Any] = str) -> Any:
+    """Plain values for JSON. Strict JSON has no NaN or infinities, so they become strings."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
     if isinstance(value, np.ndarray | list | tuple):
-        scalar = isinstance(value, np.ndarray) and not value.ndim
-        return to_json_values(value[()]) if scalar else [to_json_values(item) for item in value]  # type: ignore[call-overload]
+        return [to_json_values(item, spell) for item in value]
     if isinstance(value, dict):
-        return {key: to_json_values(item) for key, item in value.items()}
+        return {key: to_json_values(item, spell) for key, item in value.items()}
     if isinstance(value, float | np.floating) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        return spell("NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity")
+    if isinstance(value, bytes):
+        return bytes_to_json(value)
     return value.isoformat() if isinstance(value, date) else value

@@ -3,35 +3,46 @@
 from collections.abc import Sequence
 from typing import Any
 
-from workers.dialects import json_text
-from workers.dialects.base import Dialect
+from workers.dialects import codec, json_text
+from workers.dialects.base import Decoded, Dialect, Part
 from workers.dialects.instances import to_tensors
 from workers.dialects.quick import QuickReader
 from workers.dialects.values import describe
 from workers.errors import BadRequest
 from workers.signature import Signature
-from workers.tensors import Rows, Tensors
+from workers.tensors import Rows, Tensors, as_batch
 
 
 def read_request(body: bytes) -> dict[str, Any]:
-    request = json_text.parse(body)
+    return _checked(json_text.parse(body))
+
+
+def _checked(request: Any) -> dict[str, Any]:
     if type(request) is not dict or "instances" not in request:
         raise BadRequest('The body must be a JSON object with "instances"')
     return request
 
 
+def for_json(outputs: Tensors) -> Tensors:
+    for name, array in outputs.items():
+        if array.dtype == object and array.size and type(array.flat[0]) is bytes:
+            outputs = outputs | {name: codec.to_text(name, array)}
+    return outputs
+
+
 def to_predictions(outputs: Tensors) -> Any:
     """One for each row: a value, or an object if there are several outputs."""
+    outputs = for_json(outputs)
     if len(outputs) == 1:
         (predictions,) = outputs.values()
         return predictions
     return [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
 
 
-def write_predictions(outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
+def write_predictions(outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
     predictions, bodies, end = to_predictions(outputs), [], 0
-    for count in counts:
-        bodies.append(json_text.write({"predictions": predictions[end : (end := end + count)]}))
+    for part in parts:
+        bodies.append(json_text.write({"predictions": predictions[end : (end := end + part.rows)]}))
     return bodies
 
 
@@ -50,27 +61,33 @@ def method_of(parameters: Any, default: str, signature: Signature) -> str:
 
 class VertexDialect(Dialect):
     def __init__(self, signature: Signature, default_method: str = "") -> None:
-        self._signature = signature
         self._default_method = check_method(default_method or signature.default_method, signature)
-        self._quick = QuickReader.for_signature(signature)
+        self._signature = signature.for_method(self._default_method)
+        self._quick = QuickReader(self._signature, ["instances"], [("parameters", Any, None)])
 
-    def decode(self, body: bytes) -> tuple[str, Rows | Tensors]:
-        if self._quick is None or (found := self._quick.read(body)) is None:
-            return self.decode_generally(body)
-        inputs, parameters = found
-        return self._default_method if parameters is None else self._method(parameters), inputs
+    def decode(self, body: bytes) -> Decoded:
+        if type(request := self._quick.read(body)) is dict:
+            return self._decode_request(_checked(request))
+        if request is not None and request.instances:
+            if request.parameters is None:
+                return self._default_method, request.instances
+            method = method_of(request.parameters, self._default_method, self._signature)
+            if method == self._default_method or not self._signature.signature_defs:
+                return method, request.instances
+        return self.decode_generally(body)
 
     def decode_generally(self, body: bytes) -> tuple[str, Tensors]:
-        request = read_request(body)
-        method = self._method(request.get("parameters"))
-        return method, to_tensors(request["instances"], self._signature)
+        return self._decode_request(read_request(body))
+
+    def _decode_request(self, request: dict[str, Any]) -> tuple[str, Tensors]:
+        signature, instances = self._signature, request["instances"]
+        named = signature.signature_defs and request.get("signature_name")
+        method = method_of(request.get("parameters"), named or self._default_method, signature)
+        inputs = to_tensors(instances, signature.for_method(method))
+        return method, as_batch(signature, method, inputs, len(instances))
 
     def stack(self, rows: Rows) -> Tensors:
-        assert self._quick is not None
         return self._quick.stack(rows)
 
-    def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
-        return write_predictions(outputs, counts)
-
-    def _method(self, parameters: Any) -> str:
-        return method_of(parameters, self._default_method, self._signature)
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
+        return write_predictions(outputs, parts)

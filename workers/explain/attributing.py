@@ -38,9 +38,7 @@ class Task(NamedTuple):
     """Those scores."""
 
     def baselines_for(self, rows: Array | slice | int, which: Array | int) -> Array:
-        baselines: Array = self.baselines[which]
-        held = self.features.held
-        return baselines if held is None else np.where(held, self.instances[rows], baselines)
+        return self.features.holding(self.instances[rows], self.baselines[which])
 
 
 def count_rows_to_ask(task: Task, paths: int) -> Turns[int]:

@@ -109,9 +109,12 @@ def _typical_of(form: Form, examples: Tensors) -> list[Any] | None:
 
     fields = form.runtime.signature.inputs
     if isinstance(form, TensorsForm) and any(
-        None in field.shape or (field.dtype, len(fields)) == ("string", 1) for field in fields
+        None in field.shape or (field.dtype in ("bytes", "string") and len(fields) == 1)
+        for field in fields
     ):
         return None  # No text is typical of other texts, and no size of other sizes.
+    if sum(array[0].size for array in examples.values()) != form.width:
+        return None  # A SavedModel takes other shapes than it declares.
     values = form.to_values(examples)
     coded = [at for at, field in enumerate(fields) if field.categories]
     if values.dtype.kind != "f" or coded:

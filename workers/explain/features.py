@@ -28,6 +28,10 @@ class Features:
         self.held = self.of_cell == HELD if HELD in self.of_cell else None
         self._flat = all(type(nest) is int for nest in self._nests.values())
 
+    def holding(self, instances: Array, baselines: Array) -> Array:
+        """The baselines, with the instances' values in the cells that are held."""
+        return baselines if self.held is None else np.where(self.held, instances, baselines)
+
     def name(self, values: Array) -> dict[str, Any]:
         """One value for each feature, as `featureAttributions`."""
         if self._flat:

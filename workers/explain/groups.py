@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from workers.explain import attributing
+from workers.errors import BadRequest
+from workers.explain import attributing, gradients
 from workers.explain.attributing import Attributions, Task
 from workers.explain.outputs import Scores
 from workers.explain.setups import Setup
+from workers.explain.shapley import count_mixes
 from workers.explain.spec import Override, SampledShapley, Spec
 from workers.explain.turns import Pace, Turns
 from workers.tensors import Array, Tensors, agree, join_rows
@@ -30,62 +32,110 @@ class Group:
         self._method = method
         self._spec = spec
         self._override = override
-        self._parameters = override.apply(spec.parameters) if override else spec.parameters
-        self._paths = (self._parameters.sampled_shapley_attribution or SampledShapley()).path_count
+        self._parameters = asked = override.apply(spec.parameters) if override else spec.parameters
+        self._paths = (asked.sampled_shapley_attribution or SampledShapley()).path_count
+        self._integrating = asked.integrated_gradients_attribution or asked.xrai_attribution
         self._instances = setup.form.to_cells(setup.form.to_values(inputs))
         self._signature = setup.form.runtime.signature
+        self._run = partial(setup.run, method, what="the instances")
+        self._turn_rows = 1
 
     def prepare(self, pace: Pace | None) -> Turns[None]:
         """Ask the model about the instances, which settles what there is to explain."""
         setup, instances = self._setup, self._instances
+        parts = [self._run(instances[:1])]
+        self._scores = self._find_scores(parts[0])
         metadata = self._override.metadata if self._override else None
-        baselines = setup.baselines(self._method, instances[:1], metadata)
-        run = partial(setup.run, self._method, what="the instances")
-        first = run(instances[:1])
-        self._scores = Scores(self._signature, self._method, self._spec.metadata.outputs, first)
-        self._turn_rows = 1
-        if pace and (self._signature.independent_rows or self._takes_batches(baselines, first)):
+        baselines = setup.baselines(self._score, instances[:1], metadata)
+        if pace and (
+            self._signature.independent_rows or (yield from self._takes_batches(baselines))
+        ):
             most = min(self._signature.max_rows or MAX_TURN_ROWS, MAX_TURN_ROWS)
-            self._turn_rows = yield from pace.rows(run, instances[:1], most)
-        parts = [first]
+            self._turn_rows = yield from pace.rows(self._run, instances[:1], most)
         for start in range(1, len(instances), self._turn_rows):
             yield
-            parts.append(run(instances[start : start + self._turn_rows]))
+            parts.append(self._run(instances[start : start + self._turn_rows]))
         self._outputs = join_rows(parts)
+        if len(parts) > 1:
+            self._scores = self._find_scores(self._outputs)
+        self._scores.check_choice()
         scores = self._scores.read(self._outputs)
         outputs = self._scores.choose(self._parameters, scores)
         chosen = scores[np.arange(len(scores))[:, None], outputs]
         self.task = Task(instances, baselines, setup.features, outputs, chosen)
 
-    def _takes_batches(self, baselines: Array, first: Tensors) -> bool:
-        """Whether custom code, which may look at its whole batch, answers these rows as apart."""
-        held = self._setup.features.held
-        other = (
-            baselines[:1] if held is None else np.where(held, self._instances[:1], baselines[:1])
-        )
-        apart = np.concatenate((self._scores.read(first), self._score("the baseline", other)))
-        try:
-            together = self._score(_MIX, np.concatenate((self._instances[:1], other, other)))
-        except Exception:
-            return False
-        return agree(together, apart[[0, 1, 1]], BATCH_TOLERANCE)
+    def _find_scores(self, outputs: Tensors) -> Scores:
+        return Scores(self._signature, self._method, self._spec.metadata.outputs, outputs)
 
-    def describe(self) -> dict[str, Any]:
+    def _takes_batches(self, baselines: Array) -> Turns[bool]:
+        """Whether custom code, which may look at its whole batch, answers a few rows as apart."""
+        instances = self._instances
+        some = instances[np.unique([0, len(instances) // 2, len(instances) - 1])]
+        baseline = self._setup.features.holding(some[:1], baselines[:1])
+        halfway = np.where(self._setup.features.of_cell % 2, some[-1:], baseline)
+        rows, apart = np.concatenate((some, baseline, halfway)), []
+        try:
+            for row in rows:
+                apart.append(self._setup.run(self._method, row[None], _MIX))
+                yield
+            scores = self._find_scores(joined := join_rows(apart))
+            together = scores.read(self._setup.run(self._method, rows, _MIX))
+            return agree(together, scores.read(joined), BATCH_TOLERANCE)
+        except (BadRequest, ValueError):
+            return False
+
+    def rehearse(self) -> Turns[dict[str, Any]]:
+        """Go as far as any fault of the spec could show. Returns what it settled on."""
+        yield from self.prepare(None)
+        yield from attributing.score_baselines(self.task, partial(self._score, "a baseline"), 1)
+        if self._integrating:
+            slopes = self._setup.slopes(self._method, self._scores.tensor)
+            slopes.at(self._instances, self._scores.shape, 0)
+            if self._parameters.xrai_attribution:
+                slopes.image_shape()
+            if noise := self._integrating.smooth_grad_config:
+                slopes.sigmas(noise)
         return {"outputName": self._scores.name} | self._setup.describe()
 
     def count_rows_to_ask(self) -> Turns[int]:
+        if self._integrating:
+            return gradients.count_rows_to_ask(self.task, self._integrating)
         if self._setup.additive(self._method):
             return 0
         return (yield from attributing.count_rows_to_ask(self.task, self._paths))
 
+    def count_scores_held(self) -> int:
+        """For one instance and baseline, until their last mix has been answered."""
+        if self._integrating or self._setup.additive(self._method):
+            return 0
+        return count_mixes(self.task.features.count, self._paths) * len(self.task.outputs[0])
+
     def attribute(self) -> Turns[Attributions]:
-        task, turn_rows = self.task, self._turn_rows
-        score = partial(self._score, "a baseline")
-        ends = yield from attributing.score_baselines(task, score, turn_rows)
-        if additive := self._setup.additive(self._method):
-            return (yield from attributing.by_sums(task, additive, ends, turn_rows))
-        score = partial(self._score, _MIX)
-        return (yield from attributing.by_mixes(task, score, self._paths, ends, turn_rows))
+        task, turn_rows, setup = self.task, self._turn_rows, self._setup
+        ends = yield from attributing.score_baselines(
+            task, partial(self._score, "a baseline"), turn_rows
+        )
+        if self._integrating:
+            slopes, by_regions = (
+                setup.slopes(self._method, self._scores.tensor),
+                bool(self._parameters.xrai_attribution),
+            )
+            work = gradients.by_gradients(
+                task, slopes, self._integrating, self._scores.shape, by_regions, ends, turn_rows
+            )
+        elif additive := setup.additive(self._method):
+            work = attributing.by_sums(task, additive, ends, turn_rows)
+        else:
+            work = attributing.by_mixes(
+                task, partial(self._score, _MIX), self._paths, ends, turn_rows
+            )
+        found = yield from work
+        if not np.isfinite(found.values).all():
+            raise BadRequest(
+                f"The model's {self._scores.name!r} is not a finite number everywhere between the "
+                "instances and the baseline: explain another output, or give another baseline"
+            )
+        return found
 
     def explanations(self, found: Attributions) -> Iterator[dict[str, Any]]:
         numbers = (self.task.outputs, found.of_baselines, found.of_instances, found.errors)

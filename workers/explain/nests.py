@@ -14,10 +14,13 @@ Path = tuple[str | int, ...]
 
 
 def flatten(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The plain values inside a JSON value, each with the way to it."""
+    """The plain values inside a JSON value, each with the way to it.
+
+    Keys are taken in sorted order, since Google's clients send them in any.
+    """
     if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from flatten(item, (*path, key))
+        for key in sorted(value) if isinstance(value, dict) else range(len(value)):
+            yield from flatten(value[key], (*path, key))
     else:
         yield path, value
 
@@ -28,7 +31,7 @@ def nest_of(value: Any) -> Nest:
 
     def number(part: Any) -> Nest:
         if isinstance(part, dict):
-            return {key: number(item) for key, item in part.items()}
+            return dict.fromkeys(part, 0) | {key: number(part[key]) for key in sorted(part)}
         return [number(item) for item in part] if isinstance(part, list) else next(numbers)
 
     return number(value)

@@ -11,6 +11,9 @@ from workers.explain import spec
 from workers.signature import Signature
 from workers.tensors import Array, Tensors, of_objects
 
+SAMPLE_ROWS = 64
+_NO_NUMBERS = "The model's predictions are not an array of numbers, or an object that holds one"
+
 _SCORES = ("predict_proba", "decision_function")
 _BY_CLASS = (*_SCORES, "predict", "predict_log_proba")
 
@@ -39,18 +42,26 @@ class Scores:
         key, self._said = next(iter(said.items()), ("", spec.Output()))
         wanted = self._said.output_tensor_name or key
         self._classes = signature.classes if method == "predict" else None
-        first = {name: array[0] for name, array in sample.items()}
-        self._tensor = _choose(first, wanted) if len(first) > 1 else next(iter(first))
+        self._doubt: list[str] = []
+        rows = {name: array[:SAMPLE_ROWS] for name, array in sample.items()}
+        self.tensor = self._choose(rows, wanted) if len(rows) > 1 else next(iter(rows))
         self._path: list[Any] = []
-        value = first[self._tensor]
-        while isinstance(value, dict) and (wanted in value or not _is_distribution(value)):
-            self._path.append(_choose(value, wanted))
-            value = value[self._path[-1]]
+        values = list(rows[self.tensor])
+        while isinstance(first := values[0], dict) and (
+            wanted in first or not _is_by_class(first, signature)
+        ):
+            by_key = {
+                key: [one[key] for one in values if isinstance(one, dict) and key in one]
+                for key in first
+            }
+            self._path.append(self._choose(by_key, wanted))
+            values = by_key[self._path[-1]]
+        value = values[0]
         self._keys = list(value) if isinstance(value, dict) else None
         if not (self._classes or self._keys or _kind(value)):
-            raise BadRequest("The model's predictions hold no numbers to explain")
+            raise BadRequest(_NO_NUMBERS)
 
-        own = method if self._tensor == "output" and signature.methods.get(method) else self._tensor
+        own = method if self.tensor == "output" and signature.methods.get(method) else self.tensor
         self.name = key or str((own, *self._path)[-1])
         self.shape = np.shape(self._classes or self._keys or value)
         by_class = method in _BY_CLASS and self.shape == (len(signature.classes or ()),)
@@ -58,9 +69,34 @@ class Scores:
         if self._said.index_display_name_mapping is not None:
             self._names = self._flat(self._said.index_display_name_mapping)
 
+    def _choose(self, columns: Mapping[Any, Any], wanted: str) -> Any:
+        """The one that is named, or else the first that holds floats, or else whole numbers."""
+        if wanted in columns:
+            return wanted
+        kinds = {
+            name: min(filter(None, map(_kind, rows)), default="") for name, rows in columns.items()
+        }
+        floats = [name for name, kind in kinds.items() if kind == "f"]
+        if not (numeric := floats or [name for name, kind in kinds.items() if kind]):
+            raise BadRequest(_NO_NUMBERS)
+        if wanted and len(numeric) > 1:
+            raise BadRequest(
+                f"metadata.outputs: the predictions have no {wanted!r}, "
+                f"only {some_fields(list(map(str, columns)))}"
+            )
+        if len(numeric) > 1 and not floats:
+            self._doubt = list(map(str, numeric))
+        return numeric[0]
+
+    def check_choice(self) -> None:
+        if self._doubt:
+            raise BadRequest(
+                f"Name the output to explain in metadata.outputs: {some_fields(self._doubt)}"
+            )
+
     def read(self, outputs: Tensors) -> Array:
         """A row of float64 for each row."""
-        answers = outputs[self._tensor]
+        answers = outputs[self.tensor]
         if self._classes:
             answers = np.equal.outer(answers.astype(object), of_objects(self._classes))
         try:
@@ -115,32 +151,20 @@ class Scores:
         return [name.decode(errors="replace") if type(name) is bytes else name for name in flat]
 
 
-def _choose(values: Mapping[Any, Any], wanted: str) -> Any:
-    """The one that is named, or else the first that holds floats, or else whole numbers."""
-    if wanted in values:
-        return wanted
-    kinds = {name: _kind(value) for name, value in values.items()}
-    numeric = [name for name, kind in kinds.items() if kind == "f"]
-    if not (numeric := numeric or [name for name, kind in kinds.items() if kind]):
-        raise BadRequest("The model's predictions hold no numbers to explain")
-    if wanted and len(numeric) > 1:
-        raise BadRequest(
-            f"metadata.outputs: the predictions have no {wanted!r}, "
-            f"only {some_fields(list(map(str, values)))}"
-        )
-    return numeric[0]
-
-
-def _is_distribution(value: dict[Any, Any]) -> bool:
-    """Such as a score for each class, by its name."""
-    fractions = (isinstance(item, float | np.floating) for item in value.values())
-    return len(value) > 1 and all(fractions)
+def _is_by_class(value: dict[Any, Any], signature: Signature) -> bool:
+    """ONNX's maps always are. Custom code's objects are if they hold shares of a whole."""
+    if signature.interface.startswith("onnxruntime."):
+        return True
+    shares: list[Any] = [item for item in value.values() if isinstance(item, Real)]
+    return len(shares) == len(value) > 1 and abs(float(np.sum(shares)) - 1) < 1e-3
 
 
 def _kind(value: Any) -> str:
-    """ "f" if it holds floats, "i" if only whole numbers, and otherwise nothing."""
+    """As NumPy's kinds: `f` if it holds floats, `i` if only whole numbers, or else nothing."""
     if isinstance(value, dict):
         return min(filter(None, map(_kind, value.values())), default="")
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return {"f": "f", "i": "i", "u": "i", "b": "i"}.get(value.dtype.kind, "") * bool(value.size)
     cells = np.array(value, object).ravel().tolist()
     if not cells or not all(isinstance(cell, Real | np.bool_) for cell in cells):
         return ""

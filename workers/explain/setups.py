@@ -1,5 +1,6 @@
 """What a spec comes to for one form of instance: its features and its baselines."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,28 @@ from workers.explain import baselines
 from workers.explain.additive import Additive
 from workers.explain.baselines import Baselines
 from workers.explain.features import Features
-from workers.explain.forms import Form, PlanForm
+from workers.explain.forms import Form, JsonForm, PlanForm
+from workers.explain.gradients import Slopes
 from workers.explain.nests import fill
 from workers.explain.spec import Metadata, MetadataOverride
+from workers.runtimes.base import Gradients
 from workers.tensors import Array, RowCountError, Tensors, check_rows
 
 MAX_SHOWN_VALUES = 2000
 
+Score = Callable[[str, Array], Array]
+"""From what some rows are, for a refusal to name, and their cells, to their scores."""
+
 
 class Setup:
-    def __init__(self, form: Form, metadata: Metadata, examples: Tensors | None) -> None:
+    def __init__(
+        self,
+        form: Form,
+        metadata: Metadata,
+        examples: Tensors | None,
+        gradients: dict[str, Gradients],
+    ) -> None:
+        self._gradients = gradients
         self.form = form
         self.features = Features(form, metadata.inputs)
         if not self.features.count:
@@ -42,20 +55,23 @@ class Setup:
             raise BadRequest(f"The model refused {what} ({summarise(error)})") from error
         return outputs
 
-    def baselines(self, method: str, instance: Array, override: MetadataOverride | None) -> Array:
+    def baselines(self, score: Score, instance: Array, override: MetadataOverride | None) -> Array:
         """As cells. The instance gives the values that are held."""
-        overrides = override and override.inputs
-        try:
-            cells = self._settle(method, instance) if self._cells is None else self._cells
-        except BadRequest:
-            if not (overrides and self._standing):
-                raise
-        return self._overridden(override) if override and overrides else cells
+        refusal = self._settle(score, instance) if self._cells is None else None
+        if override and override.inputs:
+            return self._overridden(override)
+        if self._cells is None:
+            raise BadRequest(f"{refusal}: give inputBaselines that it takes, or examples")
+        return self._cells
+
+    def slopes(self, method: str, output: str) -> Slopes:
+        return Slopes(self.form, self.features, self._gradients, method, output)
 
     def describe(self) -> dict[str, Any]:
         assert self._standing is not None
         source, values = self._standing
-        if values.size > MAX_SHOWN_VALUES:
+        made_up = isinstance(self.form, JsonForm) and self._examples is None
+        if made_up or values.size > MAX_SHOWN_VALUES:
             return {"baselineSource": source}
         shown = [fill(self.features.inputs, row) for row in values]
         return {"baselineSource": source, "baselines": to_json_values(shown)}
@@ -66,24 +82,23 @@ class Setup:
             self._additives[method] = Additive.of(form.runtime.plan, method, form.width)
         return self._additives.get(method)
 
-    def _settle(self, method: str, instance: Array) -> Array:
+    def _settle(self, score: Score, instance: Array) -> BadRequest | None:
+        """Keep the first candidate that the model answers. If none, say why not the first."""
         given = {name: said.input_baselines for name, said in self._metadata.inputs.items()}
-        held, refusals = self.features.held, []
+        refusals = []
         for typical in baselines.candidates(self.form, self._examples):
             candidate = baselines.overlay(self.form, self.features.inputs, given, typical)
             self._standing = self._standing or candidate
-            cells = self.form.to_cells(candidate.values)
+            cells, what = self.form.to_cells(candidate.values), f"the baseline ({candidate.source})"
             try:
-                for row in (
-                    cells[:, None] if held is None else np.where(held, instance, cells)[:, None]
-                ):
-                    self.run(method, row, f"the baseline ({candidate.source})")
+                if np.isnan(score(what, self.features.holding(instance, cells[:1]))).any():
+                    raise BadRequest(f"The model has no number for {what}")
             except BadRequest as refusal:
                 refusals.append(refusal)
             else:
                 self._standing, self._cells = candidate, cells
-                return cells
-        raise BadRequest(f"{refusals[0]}: give inputBaselines that it takes, or examples")
+                return None
+        return refusals[0]
 
     def _overridden(self, override: MetadataOverride) -> Array:
         assert self._standing is not None

@@ -12,6 +12,12 @@ from workers.tensors import Array
 MAX_ENUMERATED = 10
 """With this many features that differ from the baseline, or fewer, every mix of them is tried."""
 
+MIN_PATHS = 4
+"""Fewer could not show their own error."""
+
+LEAST_ERROR = 1e-9
+"""No sample is said to be exact."""
+
 
 def differs(instances: Array, baselines: Array) -> Array:
     """Two missing values are the same."""
@@ -22,7 +28,7 @@ def differs(instances: Array, baselines: Array) -> Array:
 def count_mixes(features: int, paths: int) -> int:
     if features <= MAX_ENUMERATED:
         return max(0, (1 << features) - 2)
-    return 2 * max(2, paths) * (features - 1)  # One path alone could not show its own error.
+    return 2 * max(MIN_PATHS, paths) * (features - 1)
 
 
 class Mixes(ABC):
@@ -88,7 +94,11 @@ class Paths(Mixes):
         # of different pairs cancel in an average.
         pair = np.concatenate((instance, baseline))
         seed = zlib.crc32(ascii(pair.tolist()).encode() if pair.dtype == object else pair.tobytes())
-        turns = np.random.default_rng(seed).random((max(2, paths), len(features))).argsort(axis=1)
+        turns = (
+            np.random.default_rng(seed)
+            .random((max(MIN_PATHS, paths), len(features)))
+            .argsort(axis=1)
+        )
         self._turns = np.concatenate((turns, len(features) - 1 - turns))
         """For each order, when each feature comes in."""
         self._turns_of_cells = self._turns.astype(np.int32).take(places, axis=1)
@@ -107,12 +117,22 @@ class Paths(Mixes):
         paths = orders // 2
         estimates = (gains[:paths] + gains[paths:]) / 2
         values = estimates.sum(axis=0) / paths
-        return values.T, np.square(estimates - values).sum(axis=(0, 1)) / (paths * (paths - 1))
+        variance = np.square(estimates - values).sum(axis=(0, 1)) / (paths * (paths - 1))
+        # Paths may all agree by chance. Where features interact, assume the next would not.
+        size = np.square(values).sum(axis=0)
+        interplay = np.square(gains[0] - gains[paths]).sum(axis=0)
+        by_chance = variance <= LEAST_ERROR**2 * size
+        return values.T, np.where(
+            by_chance, interplay / (2 * paths) ** 2 + LEAST_ERROR**2 * size, variance
+        )
 
 
 def mixes_between(instance: Array, baseline: Array, of_cell: Array, paths: int) -> Mixes:
-    features = np.unique(of_cell[differs(instance, baseline)])
-    places = features.searchsorted(of_cell) % max(1, len(features))
+    # In the order of their cells, which unlike their own is the same in every request.
+    features = np.array([*dict.fromkeys(of_cell[differs(instance, baseline)].tolist())], np.intp)
+    place_of_feature = np.zeros(len(of_cell), np.intp)
+    place_of_feature[features] = np.arange(len(features))
+    places = place_of_feature[of_cell]
     if len(features) <= MAX_ENUMERATED:
         return EveryMix(instance, baseline, features, places)
     return Paths(instance, baseline, features, places, paths)

@@ -28,16 +28,41 @@ class SampledShapley(Message):
     path_count: Annotated[int, Meta(ge=1, le=50)] = 10
 
 
+class FeatureSigma(Message):
+    name: str
+    sigma: Annotated[float, Meta(ge=0)] = 0.1
+
+
+class FeatureSigmas(Message):
+    noise_sigma: list[FeatureSigma] = []
+
+
+class SmoothGrad(Message):
+    noise_sigma: Annotated[float, Meta(ge=0)] = 0.1
+    feature_noise_sigma: FeatureSigmas | None = None
+    noisy_sample_count: Annotated[int, Meta(ge=1, le=50)] = 3
+
+
+class IntegratedGradients(Message):
+    """XRAI's settings are the same."""
+
+    step_count: Annotated[int, Meta(ge=1, le=100)] = 50
+    smooth_grad_config: SmoothGrad | None = None
+
+
 class Parameters(Message):
     sampled_shapley_attribution: SampledShapley | None = None
-    integrated_gradients_attribution: dict[str, Any] | None = None
-    xrai_attribution: dict[str, Any] | None = None
+    integrated_gradients_attribution: IntegratedGradients | None = None
+    xrai_attribution: IntegratedGradients | None = None
     top_k: Annotated[int, Meta(ge=-1)] = 0
     output_indices: list[int | list[int]] = []
 
     def __post_init__(self) -> None:
         if len(self._methods()) > 1:
             raise ValueError("Give one method")
+        indices = {tuple(one) if isinstance(one, list) else (one,) for one in self.output_indices}
+        if len(indices) < len(self.output_indices):
+            raise ValueError("outputIndices names an output twice")
 
     @property
     def method(self) -> str:

@@ -24,7 +24,7 @@ BUILD_TIMEOUT_S = 1800
 OWN_VERSION = "{}.{}".format(*sys.version_info)
 PYTHON_VERSIONS = ("3.11", "3.12", "3.13")
 
-_REPLICA_NEEDS = ("msgspec", "numpy", "orjson", "pysimdjson", "uvloop")
+_REPLICA_NEEDS = ("msgspec", "numpy", "orjson", "protobuf", "pysimdjson", "uvloop")
 
 
 class Environment(Struct, frozen=True):
@@ -171,4 +171,4 @@ def _install(asked: Environment, folder: Path, artifact: Path) -> None:
 
 def _is_the_models(pin: str) -> bool:
     name = pin.partition("==")[0]
-    return name == "numpy" or name not in _REPLICA_NEEDS
+    return name in ("numpy", "protobuf") or name not in _REPLICA_NEEDS

@@ -1,5 +1,6 @@
 """From what a model was saved with, to what its environment must hold. These are pure."""
 
+import platform
 import sys
 from collections.abc import Iterable, Mapping
 from importlib.metadata import Distribution
@@ -23,6 +24,10 @@ _CONTEMPORARIES = [
 
 _OLDEST_XGBOOST = "1.7.6"
 """It reads the files of every release before it, and has wheels for current Pythons."""
+
+# Any release runs older SavedModels. The bound is for a private call, in `runtimes/tensorflow.py`.
+_CPU_WHEEL = sys.platform == "linux" and platform.machine() == "x86_64"
+TENSORFLOW = f"tensorflow{'-cpu' * _CPU_WHEEL}>=2.16,<2.23"
 
 
 def parse(line: str) -> Requirement | None:
@@ -52,7 +57,10 @@ def requirements_for(
     """The artifact's own list, then what its files show about libraries that it does not pin."""
     lines = [text for line in listed if (text := line.partition(" #")[0].strip("\ufeff \t"))]
     lines = [line for line in lines if not line.startswith("#")]
-    requirements = filter(None, map(parse, lines))
+    requirements = list(filter(None, map(parse, lines)))
+    if file_format == "tensorflow":
+        named = any(name_of(requirement) == "tensorflow" for requirement in requirements)
+        return lines + ["scikit-image"] + [TENSORFLOW] * (not named)
     pinned = {
         name_of(r): s.version for r in requirements for s in r.specifier if s.operator == "=="
     }

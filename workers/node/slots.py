@@ -127,6 +127,8 @@ class Slot:
                 source=convert(version.source, Source),
                 plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
                 signature=convert(version.signature, Signature),
+                name=self.row.deployed_model.endpoint.endpoint_id,
+                version=str(version.number),
                 address=self._address,
                 threads=threads,
                 scratch=str(self._scratch),

@@ -83,6 +83,7 @@ def survey(artifact: Path, declaration: Declaration) -> Survey:
         return _survey_mlflow(artifact, lines)
     path, file_format = find_model(artifact)
     source = Source(str(path.relative_to(artifact)), file_format)
+    source = replace(source, tags=declaration.tags, warm_up=declaration.warm_up)
     return Survey(source, _saved_with(path, file_format), lines, Declaration())
 
 

@@ -1,6 +1,5 @@
 """Which waiting requests run together, and what each gets back."""
 
-import sys
 import time
 import traceback
 from collections.abc import Generator, Iterator
@@ -14,9 +13,11 @@ from workers.link import WINDOW
 from workers.replica.blame import find_culprit
 from workers.runtimes.base import Runtime
 from workers.tensors import (
+    WHOLE,
     RowCountError,
     Rows,
     Tensors,
+    Whole,
     check_rows,
     count_rows,
     join_rows,
@@ -46,6 +47,7 @@ class Job:
         "slices",
         "stream",
         "window",
+        "wish",
     )
 
     chunks: Iterator[bytes] | None
@@ -53,13 +55,20 @@ class Job:
     """How many more chunks its client has room for."""
 
     def __init__(
-        self, link: Any, stream: int, dialect: Dialect, method: str, inputs: Rows | Tensors
+        self,
+        link: Any,
+        stream: int,
+        dialect: Dialect,
+        method: str,
+        inputs: Rows | Tensors,
+        wish: Any = None,
     ) -> None:
         self.link = link
         self.stream = stream
         self.dialect = dialect
         self.method = method
         self.inputs = inputs
+        self.wish = wish
         self.rows = len(inputs) if isinstance(inputs, list) else count_rows(inputs)
         self.slices: tuple[Tensors, ...] = ()
         self.chunks = None
@@ -95,7 +104,7 @@ class LongJob(Job):
     def __init__(self, link: Any, stream: int, turns: Generator[None, None, Result]) -> None:
         self.link = link
         self.stream = stream
-        self.rows = sys.maxsize  # So it is never merged.
+        self.rows = WHOLE
         self._turns = turns
 
     def take_turn(self) -> Result:
@@ -117,8 +126,10 @@ class Batcher:
     def __init__(self, runtime: Runtime) -> None:
         signature = runtime.signature
         self._runtime = runtime
-        self._independent = signature.independent_rows
-        self._free_sizes = any(None in field.shape for field in signature.inputs)
+        views = [signature, *map(signature.for_method, signature.signature_defs)]
+        # For a SavedModel's other methods, the dialects give inputs that run whole.
+        self._independent = any(view.independent_rows for view in views)
+        self._free_sizes = any(None in field.shape for view in views for field in view.inputs)
         self._merge_rows = (signature.max_rows or MERGE_ROWS) if self._independent else 0
         self._slice_rows = signature.max_rows or SLICE_ROWS
 
@@ -146,10 +157,9 @@ class Batcher:
         if len(batch) == 1:
             return [self._run_alone(batch[0])]
         try:
-            counts = [job.rows for job in batch]
             outputs = self._runtime.run(batch[0].method, _join(batch))
-            check_rows(outputs, sum(counts))
-            return cast(list[Result], batch[0].dialect.encode(outputs, counts))
+            check_rows(outputs, sum([job.rows for job in batch]))
+            return cast(list[Result], batch[0].dialect.encode(outputs, batch))
         except Exception:
             # By halves, so that one bad request does not cost a run for each of its neighbours.
             half = len(batch) // 2
@@ -162,7 +172,7 @@ class Batcher:
             if job.chunks is not None:
                 return b"" if (content := next(job.chunks, None)) is None else Chunk(content)
             inputs, start, rows = job.tensors(), 0, job.rows
-            if rows > self._slice_rows and self._independent:
+            if WHOLE > rows > self._slice_rows and self._independent:
                 start = len(job.slices) * self._slice_rows
                 inputs = take_rows(inputs, start, start + self._slice_rows)
                 rows = count_rows(inputs)
@@ -172,12 +182,15 @@ class Batcher:
                 raise
             except self._runtime.caller_errors as error:
                 return self._refusal(job, inputs, start, error)
-            check_rows(outputs, rows)
+            if isinstance(inputs, Whole):
+                _check_instances(outputs, inputs.instances)
+            else:
+                check_rows(outputs, rows)
             if rows < job.rows:
                 return self._gather(job, outputs, rows)
-            (body,) = job.dialect.encode(outputs, [rows])
+            (body,) = job.dialect.encode(outputs, [job])
         except BadRequest as error:
-            return Failure(400, str(error))
+            return Failure(error.status, str(error))
         except Exception as error:
             traceback.print_exc()
             return Failure(500, f"The model failed ({summarise(error)}).", error)
@@ -193,17 +206,29 @@ class Batcher:
         job.slices += (outputs,)
         if len(job.slices) * self._slice_rows < job.rows:
             return None
-        return cast(bytes, job.dialect.encode(join_rows(job.slices), [job.rows])[0])
+        return cast(bytes, job.dialect.encode(join_rows(job.slices), [job])[0])
 
     def _refusal(self, job: Job, inputs: Tensors, start: int, error: Exception) -> Failure:
         """The replica has answered before, so it is these rows that the model will not take."""
         signature, where = self._runtime.signature, "instances"
         run = partial(self._runtime.run, job.method)
+        if job.rows == WHOLE:
+            return Failure(400, f"The model refused the inputs ({summarise(error)})", error)
         if self._independent and (culprit := find_culprit(run, inputs, signature)):
             where, error = locate(signature, start + culprit.row, culprit.column), culprit.error
         elif job.rows == 1 and signature.layout != "body":
             where = locate(signature, 0)
         return Failure(400, f"{where}: the model refused it ({summarise(error)})", error)
+
+
+def _check_instances(outputs: Tensors, instances: int | None) -> None:
+    try:
+        if instances is not None:
+            check_rows(outputs, instances)
+    except RowCountError as error:
+        raise BadRequest(
+            f'The outputs are not one for each instance: {error}. Send "inputs" to :rawPredict'
+        ) from None
 
 
 def _join(batch: list[Job]) -> Tensors:

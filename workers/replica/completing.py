@@ -37,13 +37,14 @@ def complete_signature(runtime: Runtime, examples: Tensors | None) -> Signature:
         methods[method] = tuple(
             Field(name, dtype_name(array), array.shape[1:]) for name, array in outputs.items()
         )
-    independent = runtime.signature.independent_rows and _rows_are_independent(runtime, sample)
+    independent = runtime.signature.independent_rows and rows_are_independent(
+        runtime, runtime.signature.default_method, sample
+    )
     return replace(runtime.signature, methods=methods, independent_rows=independent)
 
 
-def _rows_are_independent(runtime: Runtime, sample: Tensors) -> bool:
+def rows_are_independent(runtime: Runtime, method: str, sample: Tensors) -> bool:
     """Whether rows get the same answers together as they get apart."""
-    method = runtime.signature.default_method
     # A model that refuses the varied rows, as unseen categories say, still shows its shapes.
     for inputs in (varied(sample, INDEPENDENCE_ROWS), join_rows([sample] * INDEPENDENCE_ROWS)):
         rows = count_rows(inputs)

@@ -1,6 +1,7 @@
 """Corrects the signature that a model shows with what its examples and its owner say."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,8 +20,9 @@ def declare(signature: Signature, declaration: Declaration, hints_only: bool = F
     if (method := declaration.method) is not None:
         if method not in signature.methods:
             raise Unservable(f"The model has no {method}, only {', '.join(signature.methods)}.")
-        signature = replace(signature, methods={method: ()} | signature.methods)
-    changes = {"rounds": declaration.rounds, "missing": declaration.missing}
+        signature = replace(signature, methods={method: ()} | signature.methods).for_method(method)
+    changes: dict[str, Any] = {"rounds": declaration.rounds, "missing": declaration.missing}
+    changes["max_rows"] = declaration.max_batch_size
     return replace(
         signature, **{name: value for name, value in changes.items() if value is not None}
     )

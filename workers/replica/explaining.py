@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import to_builtins
 
 from workers.dialects import json_text
-from workers.dialects.base import Dialect
 from workers.dialects.passthrough import InstancesDialect
 from workers.errors import BadRequest, Unservable, summarise
 from workers.explain.explainer import Explainer
@@ -15,7 +14,7 @@ from workers.explain.spec import Spec
 from workers.explain.turns import Turns
 from workers.replica.batching import Batcher, Failure, Job, Result
 from workers.runtimes.base import Runtime
-from workers.tensors import Tensors
+from workers.tensors import Tensors, as_batch, count_rows
 
 
 class Explanations:
@@ -27,6 +26,7 @@ class Explanations:
         sample: Tensors | None,
     ) -> None:
         """With no spec they are disabled. A spec that says anything must fit the model."""
+        self._signature = runtime.signature
         self._batcher = Batcher(runtime)
         self._explainer: Explainer | None = None
         self.settled: dict[str, Any] = {}
@@ -40,7 +40,7 @@ class Explanations:
             if stated or runtime.signature.layout != "body":
                 settled = self._explainer.rehearse(sample)
             else:
-                settled = {"baselineSource": "examples" if examples else "zeros"}
+                settled = self._explainer.foresee()
         except Exception as error:
             problem = str(error) if isinstance(error, BadRequest) else summarise(error)
             if stated:
@@ -58,7 +58,10 @@ class Explanations:
         try:
             request = self._explainer.read(body, default_method)
             # By the usual way, so that the predictions and any refusal are those of `:predict`.
-            job = Job(None, 0, _PREDICTIONS, request.method, request.inputs)
+            inputs = as_batch(
+                self._signature, request.method, request.inputs, count_rows(request.inputs)
+            )
+            job = Job(None, 0, InstancesDialect(), request.method, inputs)
             while (predictions := self._batcher.run([job])[0]) is None:
                 yield
             if not isinstance(predictions, bytes):
@@ -70,6 +73,3 @@ class Explanations:
             traceback.print_exc()
             return Failure(500, f"The explanation failed ({summarise(error)}).")
         return b'{"explanations":%s,%s' % (explanations, predictions[1:])
-
-
-_PREDICTIONS: Dialect = InstancesDialect()

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from workers.dialects import json_text
-from workers.dialects.raw import dialect_for
+from workers.dialects.choosing import dialect_for
 from workers.dialects.values import NON_FINITE
 from workers.errors import Unservable
 from workers.link import CallHead

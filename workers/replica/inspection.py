@@ -17,7 +17,7 @@ from workers.dialects.cells import dates_in
 from workers.dialects.instances import to_tensors
 from workers.errors import BadRequest, Unservable, summarise
 from workers.orders import Inspect, Inspected, Verified, Verify
-from workers.replica import gate
+from workers.replica import gate, saved_models
 from workers.replica.completing import complete_signature
 from workers.replica.declaring import declare
 from workers.replica.examples import read_examples
@@ -79,6 +79,14 @@ def settle_signature(
         runtime.adopt(signature)
         if examples:
             gate.check(runtime, Examples(examples.instances))
+        return examples, None
+    if signature.signature_defs:
+        runtime.adopt(signature)
+        runtime.adopt(saved_models.complete(runtime))
+        if examples:
+            gate.check(runtime, Examples(examples.instances))
+        else:
+            saved_models.check_default(runtime)
         return examples, None
     if not signature.inputs:
         raise Unservable(

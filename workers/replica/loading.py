@@ -1,18 +1,35 @@
 """What a replica does before it listens: load its model, and see it answer."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from workers import runtimes
 from workers.compiler.plan import Plan
+from workers.dialects.base import Decode, Dialect, Served
+from workers.dialects.choosing import dialect_for
+from workers.link import CallHead
 from workers.orders import Serve
-from workers.replica import gate
+from workers.replica import gate, saved_models
 from workers.replica.explaining import Explanations
 from workers.replica.samples import answered_sample
 from workers.runtimes.base import Runtime
 from workers.runtimes.plan import PlanRuntime
+from workers.signature import Signature
+
+MAX_DIALECTS = 32
+MAX_HEADS = 1024
 
 
-def load(order: Serve) -> tuple[Runtime, Explanations]:
+class Loaded(NamedTuple):
+    runtime: Runtime
+    explanations: Explanations
+    dialect_for: Callable[[bytes], tuple[Dialect, Decode]]
+    """By a request's head."""
+
+
+def load(order: Serve) -> Loaded:
     artifact, signature = Path(order.artifact), order.signature
     runtime: Runtime
     if order.plan is not None:
@@ -23,7 +40,28 @@ def load(order: Serve) -> tuple[Runtime, Explanations]:
     sample = None
     if examples := gate.Examples.load(artifact):
         gate.check(runtime, examples)
+    elif signature.signature_defs:
+        sample = saved_models.check_default(runtime)
     elif signature.layout != "body":
         sample = answered_sample(runtime, None)
+    if signature.signature_defs and order.source.warm_up:
+        saved_models.warm_up(runtime)
     instances = examples.instances if examples else None
-    return runtime, Explanations(runtime, order.explanation_spec, instances, sample)
+    explanations = Explanations(runtime, order.explanation_spec, instances, sample)
+    return Loaded(runtime, explanations, _dialects(signature, Served(order.name, order.version)))
+
+
+def _dialects(signature: Signature, served: Served) -> Callable[[bytes], tuple[Dialect, Decode]]:
+    """Requests are merged only if they have the very same dialect, so each is made once."""
+
+    @lru_cache(maxsize=MAX_DIALECTS)
+    def shared(head: CallHead) -> Dialect:
+        return dialect_for(signature, head, served)
+
+    @lru_cache(maxsize=MAX_HEADS)
+    def for_head(raw: bytes) -> tuple[Dialect, Decode]:
+        head = CallHead.from_bytes(raw)
+        dialect = shared(head._replace(json_bytes=""))
+        return dialect, dialect.decoder(head)
+
+    return for_head

@@ -1,5 +1,6 @@
 """Made-up rows, to learn what a model gives and to prove that a replica can answer."""
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -18,9 +19,8 @@ _FREE_SIZES = (1, 32, 224)
 def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
     """Inputs that the model has just answered: the examples, or else made-up ones."""
     signature = runtime.signature
-    made_up = (_constant(signature, value, size) for size, value in product(_FREE_SIZES, _VALUES))
     errors = []
-    for sample in [examples] if examples else made_up:
+    for sample in [examples] if examples else made_up(signature):
         try:
             check_rows(runtime.run(signature.default_method, sample), count_rows(sample))
         except RowCountError as error:
@@ -38,6 +38,10 @@ def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
     ) from errors[0]
 
 
+def made_up(signature: Signature) -> Iterator[Tensors]:
+    return (_constant(signature, value, size) for size, value in product(_FREE_SIZES, _VALUES))
+
+
 def _constant(signature: Signature, number: float, free_size: int) -> Tensors:
     rows = signature.batch_size or 1
     if signature.layout == "columns":
@@ -48,7 +52,7 @@ def _constant(signature: Signature, number: float, free_size: int) -> Tensors:
         shape = (rows, *(size or free_size for size in field.shape))
         value = {"a": number} if field.dtype == "any" else plain_value(field, number)
         sample[field.name] = np.full(
-            shape, value, object if field.dtype in ("any", "string") else field.dtype
+            shape, value, object if field.dtype in ("any", "bytes", "string") else field.dtype
         )
     return sample
 

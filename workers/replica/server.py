@@ -9,20 +9,16 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 
 import numpy as np
 import uvloop
 
-from workers.dialects.base import Dialect, Typed
-from workers.dialects.raw import dialect_for
+from workers.dialects.base import Answered, Typed
 from workers.errors import BadRequest, summarise
 from workers.link import CANCEL, CHUNK, ERROR, REPLY, REQUEST, CallHead, Link
 from workers.orders import Ready, Report, Serve
 from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result
-from workers.replica.explaining import Explanations
-from workers.replica.loading import load
-from workers.runtimes.base import Runtime
+from workers.replica.loading import Loaded, load
 
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
@@ -32,7 +28,6 @@ GATHER_S = 0.001
 """After a costly call for several requests, the wait for those callers to come back. Without it
 the first would pay for a whole call alone, and keep the others waiting."""
 
-MAX_DIALECTS = 32
 MAX_LONG_JOBS = 8
 """This many take turns. Any more wait unread, which bounds the memory of work in hand."""
 
@@ -48,14 +43,14 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
     # A predictor always runs in one thread, with no event loop in it, as its own script would.
     threaded = order.signature.layout == "body"
-    runtime, explanations = thread.submit(load, order).result() if threaded else load(order)
+    loaded = thread.submit(load, order).result() if threaded else load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
     gc.set_threshold(GC_ALLOCATIONS)
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
-    replica = Replica(runtime, explanations, thread, threaded)
-    uvloop.run(replica.listen(order.address, lambda: report(Ready(explanations.settled))))
+    replica = Replica(loaded, thread, threaded)
+    uvloop.run(replica.listen(order.address, lambda: report(Ready(loaded.explanations.settled))))
 
 
 class GatewayLink(Link):
@@ -95,10 +90,12 @@ class GatewayLink(Link):
             replica.timeout_s = code
             return
         try:
-            dialect = replica.dialect_for(head)
-            self.jobs[stream] = job = Job(self, stream, dialect, *dialect.decode(body))
+            dialect, decode = replica.dialect_for(head)
+            self.jobs[stream] = job = Job(self, stream, dialect, *decode(body))
+        except Answered as answered:
+            self.queue(REPLY, stream, 200, b"", answered.body)
         except BadRequest as error:
-            self.fail(stream, Failure(400, str(error)))
+            self.fail(stream, Failure(error.status, str(error)))
         except Exception as error:  # Else it would break the link, and every request on it.
             traceback.print_exc()
             self.fail(stream, Failure(500, f"The body could not be read ({summarise(error)})."))
@@ -126,28 +123,18 @@ class GatewayLink(Link):
 class Replica:
     """Runs one batch at a time. A batch is whatever came during the last."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        explanations: Explanations,
-        thread: ThreadPoolExecutor,
-        threaded: bool,
-    ) -> None:
-        @lru_cache(maxsize=MAX_DIALECTS)
-        def cached_dialect(head: bytes) -> Dialect:
-            return dialect_for(runtime.signature, CallHead.from_bytes(head))
-
-        self.dialect_for = cached_dialect
+    def __init__(self, loaded: Loaded, thread: ThreadPoolExecutor, threaded: bool) -> None:
+        self.dialect_for = loaded.dialect_for
         self.links: set[GatewayLink] = set()
         self.changed = asyncio.Event()
         self.waiting: list[Job] = []
-        self.explanations = explanations
+        self.explanations = loaded.explanations
         self.long_jobs: list[Job] = []
         """One of these at a time joins those waiting, so a prediction waits one turn at most."""
         self.has_cancelled = False
         self.busy = False
         self.timeout_s = 0
-        self._batcher = Batcher(runtime)
+        self._batcher = Batcher(loaded.runtime)
         self._thread = thread
         self._slow_s = -1.0 if threaded else SLOW_CALL_S
         self._slow = threaded

@@ -4,6 +4,7 @@ import re
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from workers.errors import Unservable, summarise
 from workers.formats import FORMATS
@@ -15,9 +16,10 @@ def load(artifact: Path, source: Source, threads: int, predictor: str | None) ->
     path, file_format = artifact / source.file, FORMATS[source.format]
     # Last, so that a stray file named like a library does not hide it.
     sys.path += dict.fromkeys(map(str, (artifact / source.code, artifact, path.parent)))
-    sys.dont_write_bytecode = True  # The artifact is immutable.
     loader = import_module(f"workers.runtimes.{file_format.loader}")
-    options = {"predictor": predictor} if source.format == "predictor" else {}
+    sys.dont_write_bytecode = True  # The artifact is immutable.
+    special = {"predictor": {"predictor": predictor}, "tensorflow": {"tags": source.tags}}
+    options: Any = special.get(source.format, {})
     try:
         runtime: LibraryRuntime = loader.load(path, threads, **options)
     except Unservable:

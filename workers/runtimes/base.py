@@ -1,10 +1,14 @@
 """The seam between a replica and a kind of model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workers.signature import Signature
-from workers.tensors import Tensors
+from workers.tensors import Array, Tensors
+
+Gradients = Callable[[Tensors, Array], Tensors]
+"""From inputs, and a weight for each element of the output, to the weighted sum's gradients."""
 
 
 class Runtime(ABC):
@@ -15,9 +19,19 @@ class Runtime(ABC):
     caller_errors: tuple[type[Exception], ...] = (Exception,)
     """What it raises for rows that it will not take. Anything else is its own fault."""
 
+    has_gradients = False
+
     @abstractmethod
     def run(self, method: str, inputs: Tensors) -> Tensors:
         """Answer every row, or raise as the library does. Must not change `inputs`."""
+
+    def differentiate(self, method: str, output: str, names: Sequence[str]) -> Gradients:
+        """How to get the gradients of an output by these inputs."""
+        raise NotImplementedError
+
+    def warm_up_records(self) -> list[bytes]:
+        """The requests that were saved with the model, as TF Serving's `PredictionLog`."""
+        return []
 
 
 class LibraryRuntime(Runtime):

@@ -197,7 +197,8 @@ class _Tracer:
         fills = plain(imputer.statistics_)
         for use, fill in self._each(flow, fills):
             use.imputed = "string" if isinstance(fill, str) else "float64"
-            use.typical = fill if fill == fill and fill not in (math.inf, -math.inf) else None
+            if imputer.strategy != "constant" and (type(fill) is not float or math.isfinite(fill)):
+                use.typical = fill
             use.none_is_missing |= imputer.missing_values is None
         keeps_all = getattr(imputer, "keep_empty_features", False)
         return [

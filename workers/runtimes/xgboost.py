@@ -19,6 +19,8 @@ _WRAPPERS = {
     "regressor": xgboost.XGBRegressor,
     "ranker": xgboost.XGBRanker,
 }
+_LABELLING = ("binary:hinge", "multi:softmax")
+"""Objectives whose output is a class's number."""
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
@@ -63,6 +65,10 @@ class XgboostRuntime(BoosterRuntime):
         marker = getattr(model, "missing", None)
         if marker is not None and not math.isnan(marker):
             self.signature = replace(self.signature, missing=float(marker))
+        learner = json.loads(self.booster.save_config())["learner"]
+        if learner["objective"]["name"] in _LABELLING and not self.signature.classes:
+            count = max(2, int(learner["learner_model_param"]["num_class"]))
+            self.signature = replace(self.signature, classes=tuple(range(count)))
 
     def _columns(self) -> tuple[list[Any] | None, int]:
         return self.booster.feature_names, self.booster.num_features()

@@ -31,7 +31,7 @@ class Failed(click.ClickException):
 
     def __init__(self, cause: str, code: int) -> None:
         super().__init__(cause)
-        self.status = next(known.http_status for known in Code if known.number == code)
+        self.status = Code.of_number(code).http_status
 
 
 class Unreachable(click.ClickException):

@@ -17,7 +17,7 @@ OPEN_FILES = 16384
 _PORT = click.IntRange(0, 65535)
 
 
-def _with_home(command: Callable[..., None]) -> Callable[..., None]:
+def with_home(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--home",
         type=click.Path(file_okay=False, path_type=Path),
@@ -54,7 +54,7 @@ _with_name = click.option(
 )
 
 
-def _set_up_process() -> None:
+def set_up_process() -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
 
@@ -71,7 +71,7 @@ def _set_up_process() -> None:
 
 
 @click.command()
-@_with_home
+@with_home
 @_with_ports
 @click.option("--demo", is_flag=True, help="Deploy a small model as the endpoint `demo`.")
 def up(**options: Any) -> None:
@@ -82,11 +82,11 @@ def up(**options: Any) -> None:
 
 
 @click.command()
-@_with_home
+@with_home
 @click.option("--new-admin-key", is_flag=True, help="Replace the key `admin`, as when it is lost.")
 def migrate(new_admin_key: bool) -> None:
     """Prepare the database, the first key and the certificate. `up` does this itself."""
-    _set_up_process()
+    set_up_process()
     from django.db import OperationalError
 
     from endpoints.errors import ApiError
@@ -103,7 +103,7 @@ def migrate(new_admin_key: bool) -> None:
 
 
 @click.command()
-@_with_home
+@with_home
 @_with_ports
 @_with_name
 @click.option("--sockets", type=(int, int), hidden=True, help="Listeners that are already open.")
@@ -116,29 +116,29 @@ def gateway(
     else:
         plain = listeners.listen(host, port, "--port")
         secure = listeners.listen(host, tls_port, "--tls-port")
-    _set_up_process()
+    set_up_process()
     from roost.gateway import server
 
     server.run(name, plain, secure)
 
 
 @click.command()
-@_with_home
+@with_home
 @_with_name
 def control(name: str) -> None:
     """Run only the control plane."""
-    _set_up_process()
+    set_up_process()
     from roost import control
 
     control.run(name)
 
 
 @click.command()
-@_with_home
+@with_home
 @_with_name
 def worker(name: str) -> None:
     """Run only a worker."""
-    _set_up_process()
+    set_up_process()
     from roost import worker
 
     worker.run(name)

@@ -4,11 +4,13 @@ import asyncio
 import gzip
 from typing import Any
 
+import orjson
+
 from endpoints import staging
-from endpoints.errors import ApiError, Code
+from endpoints.errors import ApiError, Code, invalid
 from endpoints.policies.access import Action, authorise
-from roost.gateway import metrics
-from roost.gateway.bodies import BodyReader, chunks_of, is_gzipped
+from roost.gateway import metrics, statuses
+from roost.gateway.bodies import BodyReader, chunks_of
 from roost.gateway.calls import Call
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import (
@@ -20,11 +22,10 @@ from roost.gateway.http import (
     RequestHeaders,
     Scope,
     Send,
-    Target,
     error_reply,
-    parse_target,
 )
 from roost.gateway.relay import Relay
+from roost.gateway.targets import Errors, Target, parse_target
 
 MAX_CONTROL_BODY_BYTES = 1 << 20
 _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
@@ -45,9 +46,9 @@ class GatewayApp:
                     Code.INVALID_ARGUMENT, "Roost speaks HTTP/1.1: send no Upgrade header."
                 )
             if target := parse_target(scope["raw_path"] + b"?" + scope["query_string"]):
-                await self._infer(scope["method"], target, headers, receive, send)
-            elif path == "/healthz":
-                await _send(send, (200, JSON, b'{"status":"alive"}'))
+                await self._infer(scope, target, headers, receive, send)
+            elif reply := self._answer_shortly(scope, headers):
+                await _send(send, reply)
             elif path == "/metrics":
                 authorise(self._dispatcher.grant_of(headers), Action.READ)
                 text = metrics.render(self._dispatcher.pools, self._dispatcher.refusals)
@@ -68,17 +69,45 @@ class GatewayApp:
         except Disconnected:
             pass
 
+    def _answer_shortly(self, scope: Scope, headers: RequestHeaders) -> Reply | None:
+        """What is left of the short dialects' paths, once those that name a model are taken."""
+        dispatcher, path = self._dispatcher, scope["path"]
+        if path in statuses.OF_THE_SERVER:
+            return 200, JSON, orjson.dumps(statuses.OF_THE_SERVER[path])
+        if dispatcher.monitor and path == dispatcher.options.monitoring_path:
+            return 200, _METRICS, dispatcher.monitor.render()
+        if path == "/v2/repository/index":
+            routes = dispatcher.directory.visible(dispatcher.grant_of(headers))
+            return 200, JSON, orjson.dumps(statuses.repository_index(routes))
+        if path.startswith("/v2/"):
+            return error_reply(ApiError(Code.NOT_FOUND, f"Roost has no {path[:200]}."), Errors.TEXT)
+        if path == "/v1/models":
+            return error_reply(invalid("Missing model name in request."), Errors.TEXT)
+        if path.startswith("/v1/") and not path.startswith(("/v1/projects/", "/v1/keys")):
+            return error_reply(_malformed(scope), Errors.TEXT)
+        return None
+
     async def _infer(
-        self, method: str, target: Target, headers: RequestHeaders, receive: Receive, send: Send
+        self, scope: Scope, target: Target, headers: RequestHeaders, receive: Receive, send: Send
     ) -> None:
         try:
-            if method != "POST":
-                raise ApiError(Code.INVALID_ARGUMENT, "A prediction is a POST.", 405)
+            if scope["method"] == "OPTIONS" and self._dispatcher.options.cors:
+                await _send(send, (200, JSON, b""))
+                return
+            if scope["method"] != target.http_method:
+                wrong = ApiError(
+                    Code.INVALID_ARGUMENT, f"This call is a {target.http_method}.", 405
+                )
+                raise _malformed(scope) if target.verb.startswith("tfserving") else wrong
+            if describe := statuses.OF_A_MODEL.get(target.verb):
+                described = describe(self._dispatcher.find(target, headers), target)
+                await _send(send, (200, JSON, orjson.dumps(described)))
+                return
             self._dispatcher.admit(target, headers)
             body = await self._bodies.read(receive, headers)
             ticket = self._dispatcher.admit(target, headers)  # Routes may have changed meanwhile.
         except ApiError as error:
-            await _send(send, self._dispatcher.refuse(error))
+            await _send(send, self._dispatcher.refuse(error, target))
             return
 
         # Chunks, then the last word. The replica's window bounds how many can wait here.
@@ -98,10 +127,18 @@ class GatewayApp:
             is_chunk, reply = await parts.get()
             if is_chunk:
                 await _stream(send, call, reply, parts)
-            else:
+            elif target.name:
                 await _send_as_asked(send, reply, headers)
+            else:
+                await _send(send, reply)
         finally:
             gone.cancel()
+
+
+def _malformed(scope: Scope) -> ApiError:
+    return invalid(
+        f"Malformed request: {scope['method']} {scope['raw_path'][:500].decode('latin-1')}"
+    )
 
 
 async def _stream(
@@ -124,7 +161,9 @@ async def _stream(
 
 async def _send_as_asked(send: Send, reply: Reply, asked: RequestHeaders) -> None:
     # Compressing pays only on a slow network, which is what a gzipped request suggests.
-    if is_gzipped(asked) and b"gzip" in asked.get(b"accept-encoding", b""):
+    if asked.get(b"content-encoding", b"").lower() == b"gzip" and b"gzip" in asked.get(
+        b"accept-encoding", b""
+    ):
         status, headers, body = reply
         body = await asyncio.to_thread(gzip.compress, body, compresslevel=1)
         await _send(send, (status, headers, body), (b"content-encoding", b"gzip"))

@@ -9,7 +9,7 @@ from roost.gateway.http import Disconnected, Receive, RequestHeaders
 MAX_RECEIVING_BYTES = 1 << 30
 """For all the bodies that are part way in."""
 
-_GZIP = 16 + zlib.MAX_WBITS
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _INFLATE_STEP_BYTES = 1 << 20
 
 
@@ -19,11 +19,14 @@ def too_large(limit_bytes: int) -> ApiError:
     )
 
 
-def is_gzipped(headers: RequestHeaders) -> bool:
-    encoding = headers.get(b"content-encoding", b"identity").lower()
-    if encoding not in (b"identity", b"gzip"):
-        raise ApiError(Code.INVALID_ARGUMENT, "Content-Encoding must be gzip, or left out.", 415)
-    return encoding == b"gzip"
+def _decoded(
+    chunks: AsyncIterator[bytes], headers: RequestHeaders, limit: int
+) -> AsyncIterator[bytes]:
+    encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
+    if encoding not in ("identity", *_WINDOW_BITS):
+        message = "Content-Encoding must be gzip or deflate, or left out."
+        raise ApiError(Code.INVALID_ARGUMENT, message, 415)
+    return chunks if encoding == "identity" else _inflated(chunks, encoding, limit)
 
 
 async def chunks_of(receive: Receive, headers: RequestHeaders, limit: int) -> AsyncIterator[bytes]:
@@ -40,23 +43,25 @@ async def chunks_of(receive: Receive, headers: RequestHeaders, limit: int) -> As
         yield message["body"]
 
 
-async def _inflated(chunks: AsyncIterator[bytes], limit: int) -> AsyncIterator[bytes]:
+async def _inflated(
+    chunks: AsyncIterator[bytes], encoding: str, limit: int
+) -> AsyncIterator[bytes]:
     """A step at a time, so that a small bomb is stopped at the limit and not after it."""
-    inflater, size = zlib.decompressobj(_GZIP), 0
+    inflater, size = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
     async for chunk in chunks:
         while chunk:
             if inflater.eof:  # A gzip file may be several, end to end.
-                inflater = zlib.decompressobj(_GZIP)
+                inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
             try:
                 piece = inflater.decompress(chunk, _INFLATE_STEP_BYTES)
             except zlib.error as error:
-                raise invalid(f"The body is not valid gzip: {error}.") from None
+                raise invalid(f"The body is not valid {encoding}: {error}.") from None
             if (size := size + len(piece)) > limit:
                 raise too_large(limit)
             yield piece
             chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     if not inflater.eof:
-        raise invalid("The body is not valid gzip: it ends too soon.")
+        raise invalid(f"The body is not valid {encoding}: it ends too soon.")
 
 
 class BodyReader:
@@ -68,7 +73,7 @@ class BodyReader:
         chunks = chunks_of(receive, headers, self._limit)
         pieces = []
         try:
-            async for piece in _inflated(chunks, self._limit) if is_gzipped(headers) else chunks:
+            async for piece in _decoded(chunks, headers, self._limit):
                 pieces.append(piece)
                 self._room -= len(piece)
                 if self._room < 0:

@@ -4,11 +4,10 @@ from bisect import bisect_left
 from time import monotonic
 from typing import TYPE_CHECKING
 
-import orjson
-
 from endpoints.errors import ApiError, Code
 from roost.gateway.http import Headers, Respond, Ticket, error_reply
 from roost.gateway.metrics import LATENCY_BOUNDS_S
+from roost.gateway.targets import Errors
 from workers.link import CANCEL, TAKEN
 
 if TYPE_CHECKING:
@@ -73,17 +72,19 @@ class Call:
 
     def fail(self, status: int, message: str) -> None:
         """With what the replica said."""
-        if status == 400 and not self.ticket.target.status_errors:
-            body = orjson.dumps({"error": message})
-        else:
-            body = orjson.dumps(ApiError(Code.of_http_status(status), message).to_json())
+        form = self.ticket.target.errors
+        form = Errors.TEXT if status == 400 and form is Errors.VERTEX else form
+        _, _, body = error_reply(ApiError(Code.of_http_status(status), message), form)
         self.answer(status, self.pool.headers, body)
+
+    def refuse(self, error: ApiError) -> None:
+        self.answer(*error_reply(error, self.ticket.target.errors))
 
     def abandon(self, error: ApiError) -> None:
         """Answer now, and spare the replica the work if it has not begun."""
         if self.respond is None:
             return
-        self.answer(*error_reply(error))
+        self.refuse(error)
         if self.link is None:
             self.pool.release(self)
         self._tell_replica(CANCEL)

@@ -5,23 +5,24 @@ from collections import Counter
 from collections.abc import Iterable
 from random import random
 from time import monotonic
-from typing import NamedTuple
 
-from endpoints.errors import ApiError, failed_precondition, invalid, not_found
-from endpoints.policies.access import Action, Grant, authorise, key_digest
+from endpoints.errors import ApiError, invalid
+from endpoints.policies.access import Grant, key_digest
 from roost.gateway.calls import Call
-from roost.gateway.http import (
-    Reply,
-    RequestHeaders,
-    Respond,
-    Target,
-    Ticket,
-    credentials_of,
-    error_reply,
+from roost.gateway.directory import (
+    Directory,
+    Route,
+    pinned_by_id,
+    pinned_by_version,
+    without_traffic,
 )
+from roost.gateway.http import Reply, RequestHeaders, Respond, Ticket, credentials_of, error_reply
+from roost.gateway.monitoring import Monitor
+from roost.gateway.options import Options
 from roost.gateway.peeking import deployed_model_id_in
 from roost.gateway.pools import Pool
 from roost.gateway.routes import RouteTable
+from roost.gateway.targets import Target
 from workers.link import CallHead
 
 PIN_HEADER = b"x-vertex-ai-deployed-model-id"
@@ -31,20 +32,21 @@ EXPIRY_S = 0.02
 """Deadlines are checked this often. A timer for each call would cost more than routing it."""
 
 
-class Route(NamedTuple):
-    """An endpoint, as the gateway needs it."""
-
-    public: bool
-    timeout_s: int
-    pools: dict[str, Pool]
-    by_percent: list[Pool]
+_PASSED_ON = {
+    "rawPredict": (METHOD_HEADER, b"content-type", b"accept"),
+    "streamRawPredict": (METHOD_HEADER, b"content-type", b"accept"),
+    "oip.infer": (METHOD_HEADER, b"", b"", b"inference-header-content-length"),
+}
+"""By verb, the headers that fill a CallHead. So a replica never sees a key or a cookie."""
 
 
 class Dispatcher:
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.monitor = Monitor() if options.monitoring_path else None
+        self.directory = Directory({}, options.all_public)
         self.refusals: Counter[int] = Counter()
         self._grants: dict[str, Grant] = {}
-        self._routes: dict[str, Route] = {}
         self._pools: dict[int, Pool] = {}
         self._busy: set[Pool] = set()
 
@@ -61,27 +63,31 @@ class Dispatcher:
                 pools[deployed.pk] = pool or Pool(name, endpoint, deployed)
             own = {deployed.deployed_model_id: pools[deployed.pk] for deployed in endpoint.deployed}
             by_percent = [own[key] for key, share in endpoint.split.items() for _ in range(share)]
-            routes[name] = Route(endpoint.public, endpoint.timeout_s, own, by_percent)
+            routes[name] = Route(endpoint, own, by_percent)
         for undeployed in self._pools.values():
             undeployed.connect(frozenset())
-        self._grants, self._routes, self._pools = table.grants, routes, pools
+        self._grants, self._pools = table.grants, pools
+        self.directory = Directory(routes, self.options.all_public)
 
     def grant_of(self, headers: RequestHeaders) -> Grant | None:
         return self._grants.get(key_digest(credentials_of(headers)))
 
+    def find(self, target: Target, headers: RequestHeaders) -> Route:
+        return self.directory.find(target, self.grant_of(headers))
+
     def admit(self, target: Target, headers: RequestHeaders) -> Ticket:
         """Raise unless the request can be routed. It needs no body, so ask before reading one."""
-        route = self._routes.get(target.name)
-        if route is None or not route.public:
-            authorise(self.grant_of(headers), Action.PREDICT, target.project, target.endpoint_id)
-        if route is None:
-            raise not_found(f"Endpoint {target.name}")
+        route = self.find(target, headers)
         by_percent, by_id = route.by_percent, route.pools if target.verb == "explain" else None
-        if PIN_HEADER in headers:
-            by_percent = [_pinned(route.pools, headers[PIN_HEADER].decode("latin-1"))] * 100
+        if target.version or target.label:
+            by_percent = [pinned_by_version(route, target)] * 100
+        elif PIN_HEADER in headers:
+            by_percent = [pinned_by_id(route.pools, headers[PIN_HEADER].decode("latin-1"))] * 100
         if not (by_percent or by_id):
-            raise _no_traffic(target)
-        timeout_s: float = route.timeout_s
+            raise without_traffic(target)
+        timeout_s: float = route.row.timeout_s
+        if self.options.rest_timeout_s and ".grpc." not in target.verb:
+            timeout_s = min(timeout_s, self.options.rest_timeout_s)
         if TIMEOUT_HEADER in headers:
             timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
         return Ticket(target, _head_for_replica(target, headers), by_percent, timeout_s, by_id)
@@ -92,12 +98,14 @@ class Dispatcher:
         if ticket.by_id is not None:
             try:
                 if named := deployed_model_id_in(body):
-                    by_percent = [_pinned(ticket.by_id, named)] * 100
+                    by_percent = [pinned_by_id(ticket.by_id, named)] * 100
                 if not by_percent:
-                    raise _no_traffic(ticket.target)
+                    raise without_traffic(ticket.target)
             except ApiError as error:
-                respond(*self.refuse(error))
+                respond(*self.refuse(error, ticket.target))
                 return None
+        if self.monitor is not None:
+            respond = self.monitor.watch(ticket.target, respond)
         pool = by_percent[int(random() * 100)]
         if pool not in self._busy:
             if not self._busy:
@@ -107,9 +115,9 @@ class Dispatcher:
         pool.submit(call, body)
         return call
 
-    def refuse(self, error: ApiError) -> Reply:
+    def refuse(self, error: ApiError, target: Target) -> Reply:
         self.refusals[error.http_status] += 1
-        return error_reply(error)
+        return error_reply(error, target.errors)
 
     def _expire(self) -> None:
         now = monotonic()
@@ -121,20 +129,9 @@ class Dispatcher:
 
 
 def _head_for_replica(target: Target, headers: RequestHeaders) -> bytes:
-    """Only these few headers, so never a key or a cookie."""
-    names = [METHOD_HEADER] + [b"content-type", b"accept"] * (target.verb != "predict")
+    names = _PASSED_ON.get(target.verb, (METHOD_HEADER,))
     values = (headers.get(name, b"")[:256].decode("latin-1") for name in names)
     return CallHead(target.verb, *values).to_bytes()
-
-
-def _no_traffic(target: Target) -> ApiError:
-    return failed_precondition(f"No deployed model takes traffic on {target.name}.")
-
-
-def _pinned(pools: dict[str, Pool], deployed_model_id: str) -> Pool:
-    if deployed_model_id not in pools:
-        raise not_found(f"Deployed model {deployed_model_id[:40]} of this endpoint")
-    return pools[deployed_model_id]
 
 
 def _seconds(header: bytes) -> float:

@@ -6,7 +6,8 @@ import httptools
 
 from endpoints.errors import ApiError
 from roost.gateway.dispatcher import Dispatcher
-from roost.gateway.http import Ticket, parse_target
+from roost.gateway.http import Ticket
+from roost.gateway.targets import parse_target
 
 HEAD_END = b"\r\n\r\n"
 MAX_PLAIN_HEAD_BYTES = 4096
@@ -61,6 +62,7 @@ class PlainHeads(dict[bytes, PlainHead | None]):
             target, size = parse_target(head.url), int(head.fields.get(b"content-length", 0))
             if not (
                 target
+                and target.http_method == "POST"
                 and target.verb != "streamRawPredict"
                 and head.complete
                 and head.keeps_alive

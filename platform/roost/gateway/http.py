@@ -1,14 +1,12 @@
 """What both HTTP fronts need to know about a request and a reply."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
 
 import orjson
 
 from endpoints.errors import ApiError
-from endpoints.names import ID
+from roost.gateway.targets import Errors, Target
 
 if TYPE_CHECKING:
     from roost.gateway.pools import Pool
@@ -18,30 +16,6 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 RequestHeaders = Mapping[bytes, bytes]
-
-_INFERENCE = re.compile(
-    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID}))"
-    r":(predict|rawPredict|streamRawPredict|explain)"
-)
-
-
-class Target(NamedTuple):
-    """What an inference URL names."""
-
-    name: str
-    project: str
-    endpoint_id: str
-    verb: str
-    status_errors: bool
-    """Whether the client is one of Google's generated ones, which know only one form of error."""
-
-
-def parse_target(url: bytes) -> Target | None:
-    path, _, query = url.partition(b"?")
-    if not (found := _INFERENCE.fullmatch(unquote(path.decode("latin-1")))):
-        return None
-    status_errors = b"$alt" in query or b"%24alt" in query
-    return Target(found[1], found[2], found[3], found[4], status_errors)
 
 
 class Ticket(NamedTuple):
@@ -82,9 +56,10 @@ Reply = tuple[int, Headers, bytes]
 Respond = Callable[[int, Headers, bytes], None]
 
 
-def error_reply(error: ApiError) -> Reply:
+def error_reply(error: ApiError, form: Errors = Errors.STATUS) -> Reply:
     status = error.http_status
-    return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps(error.to_json())
+    body = {"error": error.message} if form is Errors.TEXT else error.to_json()
+    return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps(body)
 
 
 class Disconnected(Exception):

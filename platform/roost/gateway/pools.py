@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from operator import attrgetter
 
@@ -10,7 +11,7 @@ import orjson
 
 from endpoints.errors import ApiError, Code
 from roost.gateway.calls import Call
-from roost.gateway.http import JSON_TYPE, Headers, error_reply
+from roost.gateway.http import JSON_TYPE, Headers
 from roost.gateway.metrics import Counters
 from roost.gateway.routes import DeployedRow, EndpointRow
 from workers.link import CHUNK, REPLY, REQUEST, Link
@@ -30,6 +31,13 @@ SMALL_BYTES = 4096
 MAX_PACKED_CALLS = 128
 
 _backlog = attrgetter("backlog")
+
+
+@lru_cache(maxsize=1024)
+def _with_head(headers: Headers, head: bytes) -> Headers:
+    media_type, *lines = head.decode("latin-1").split("\n")
+    others = dict(line.split(": ", 1) for line in lines)
+    return Headers(headers.fields | {"Content-Type": media_type} | others)
 
 
 class ReplicaLink(Link):
@@ -94,7 +102,7 @@ class ReplicaLink(Link):
         error = ApiError(Code.UNAVAILABLE, "The replica ended before it answered.")
         for call in self.calls.values():
             self.pool.release(call)
-            call.answer(*error_reply(error))
+            call.refuse(error)
         self.calls.clear()
         self.closed.set()
 
@@ -129,13 +137,15 @@ class Pool:
             "modelDisplayName": deployed.display_name,
             "modelVersionId": deployed.version_id,
         }
-        origins = {"predict": origin, "explain": {"deployedModelId": deployed.deployed_model_id}}
+        versions = {"versions": sorted({each.version_id for each in endpoint.deployed}, key=int)}
+        explained = {"deployedModelId": deployed.deployed_model_id}
+        origins = {"predict": origin, "explain": explained, "oip.metadata": versions}
         self.endings = {verb: b"," + orjson.dumps(each)[1:] for verb, each in origins.items()}
         """By verb, what closes a reply in place of the replica's last brace."""
         self.connect(deployed.addresses)
 
-    def headers_for(self, media_type: bytes) -> Headers:
-        return Headers(self.headers.fields | {"Content-Type": media_type.decode("latin-1")})
+    def headers_for(self, head: bytes) -> Headers:
+        return _with_head(self.headers, head)
 
     def connect(self, addresses: frozenset[str]) -> None:
         self._max_calls = MAX_CALLS_PER_REPLICA * max(1, len(addresses))
@@ -168,7 +178,7 @@ class Pool:
     def submit(self, call: Call, body: bytes) -> None:
         if self.open_calls >= self._max_calls or self._open_bytes >= MAX_OPEN_BYTES:
             message = "The deployed model's queue is full. Try again, or add replicas."
-            call.answer(*error_reply(ApiError(Code.RESOURCE_EXHAUSTED, message)))
+            call.refuse(ApiError(Code.RESOURCE_EXHAUSTED, message))
             return
         self.open_calls += 1
         self._open_bytes += call.size

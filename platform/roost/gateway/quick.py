@@ -4,6 +4,7 @@ Anything else goes to uvicorn from its first byte, so a request is read by one f
 and never by both.
 """
 
+from functools import cache
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
@@ -15,11 +16,18 @@ from roost.gateway.heads import HEAD_END, MAX_PLAIN_HEAD_BYTES, PlainHeads
 from roost.gateway.http import Headers
 
 
+@cache
+def _reply_format(*on_every_reply: tuple[str, str]) -> bytes:
+    fixed = Headers(dict(on_every_reply)).block
+    return b"%sdate: %s\r\n" + fixed + b"%scontent-length: %d\r\n%s\r\n%s"
+
+
 class QuickProtocol(GuardedProtocol):
     def __init__(self, dispatcher: Dispatcher, heads: PlainHeads, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._dispatch = dispatcher.dispatch
         self._heads = heads
+        self._reply = _reply_format(*self.config.headers)
         self._pieces: list[bytes] = []
         """What has come of a plain request that is not yet whole."""
         self._missing_bytes = 0
@@ -72,10 +80,9 @@ class QuickProtocol(GuardedProtocol):
         if self.transport.is_closing():
             return
         date = self.server_state.default_headers[0][1]
-        reply = b"%sdate: %s\r\n%scontent-length: %d\r\n%s\r\n%s"
         ending = b"connection: close\r\n" if self._closing else b""
         self.transport.write(
-            reply % (STATUS_LINE[status], date, headers.block, len(body), ending, body)
+            self._reply % (STATUS_LINE[status], date, headers.block, len(body), ending, body)
         )
         if self._closing:
             self.transport.close()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from endpoints import bells
 from endpoints.background import Every, Follower
-from endpoints.models import DeployedModel, Endpoint, Key, Replica
+from endpoints.models import Alias, DeployedModel, Endpoint, Key, Replica
 from endpoints.policies.access import Grant
 from endpoints.services import fleet, revisions
 
@@ -17,15 +17,19 @@ class DeployedRow(NamedTuple):
     model: str
     version_id: str
     display_name: str
+    aliases: frozenset[str]
     addresses: frozenset[str]
 
 
 class EndpointRow(NamedTuple):
+    project: str
+    location: str
     endpoint_id: str
     public: bool
     timeout_s: int
     split: dict[str, int]
     deployed: list[DeployedRow]
+    version_states: dict[str, list[str]]
 
 
 class RouteTable(NamedTuple):
@@ -41,6 +45,11 @@ def read_table() -> RouteTable:
     for deployed_pk, address in routable.values_list("deployed_model", "address"):
         addresses[deployed_pk].add(address)
 
+    aliases = defaultdict(set)
+    in_use = Alias.objects.filter(version__deployed_models__isnull=False)
+    for version_pk, alias in in_use.values_list("version", "name"):
+        aliases[version_pk].add(alias)
+
     deployed = defaultdict(list)
     serving = DeployedModel.objects.filter(state=DeployedModel.State.SERVING)
     bulky = "explanation_spec", "explanations", "version__explanation_spec", "version__signature"
@@ -53,6 +62,7 @@ def read_table() -> RouteTable:
                 model.name,
                 str(row.version.number),
                 model.display_name,
+                frozenset(aliases[row.version_id]),
                 frozenset(addresses[row.pk]),
             )
         )
@@ -60,7 +70,14 @@ def read_table() -> RouteTable:
         {key.digest: key.grant for key in Key.objects.all()},
         {
             e.name: EndpointRow(
-                e.endpoint_id, e.public, e.timeout_s, e.traffic_split, deployed[e.pk]
+                e.project,
+                e.location,
+                e.endpoint_id,
+                e.public,
+                e.timeout_s,
+                e.traffic_split,
+                deployed[e.pk],
+                e.version_states,
             )
             for e in Endpoint.objects.all()
         },

@@ -12,11 +12,13 @@ import uvicorn
 import uvloop
 from django.conf import settings
 from django.db import Error as DatabaseError
+from msgspec import json
 
 from endpoints.services import fleet
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.heads import PlainHeads
+from roost.gateway.options import Options
 from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
 from roost.gateway.routes import RouteFollower, RouteTable
@@ -24,10 +26,17 @@ from roost.listeners import BACKLOG
 
 SHUTDOWN_S = 30
 
+_CORS = [
+    ("Access-Control-Allow-Origin", "*"),
+    ("Access-Control-Allow-Methods", "POST, GET"),
+    ("Access-Control-Allow-Headers", "Content-Type"),
+]
+
 
 class Gateway(uvicorn.Server):
-    def __init__(self, name: str, secure: socket.socket) -> None:
-        self._dispatcher = Dispatcher()
+    def __init__(self, name: str, secure: socket.socket, options: Options) -> None:
+        self._grpc: Any = None
+        self._dispatcher = Dispatcher(options)
         self._name = name
         self._secure = secure
         self._routed = asyncio.Event()
@@ -46,6 +55,7 @@ class Gateway(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            headers=_CORS if options.cors else None,
             timeout_graceful_shutdown=SHUTDOWN_S,
         )
         super().__init__(config)
@@ -59,6 +69,11 @@ class Gateway(uvicorn.Server):
         self._follower.start()
         while not (self._routed.is_set() or self.should_exit):
             await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
+        if (options := self._dispatcher.options).grpc_addresses:
+            from roost.gateway import grpc_front, grpc_tfserving  # They take 20 MB.
+
+            services = grpc_tfserving.services(self._dispatcher)
+            self._grpc = await grpc_front.start(services, options, settings.MAX_BODY_BYTES)
         await self.on_tick(0)  # Sets the date that replies carry.
         await super().startup(sockets)
 
@@ -79,7 +94,8 @@ class Gateway(uvicorn.Server):
         self._routed.set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().shutdown(sockets)
+        stopping = [self._grpc.stop(SHUTDOWN_S)] if self._grpc else []
+        await asyncio.gather(super().shutdown(sockets), *stopping)
         await asyncio.to_thread(self._leave)
 
     def _leave(self) -> None:
@@ -89,4 +105,5 @@ class Gateway(uvicorn.Server):
 
 
 def run(name: str, plain: socket.socket, secure: socket.socket) -> None:
-    uvloop.run(Gateway(name, secure).serve([plain]))
+    options = json.decode(settings.GATEWAY_OPTIONS, type=Options)
+    uvloop.run(Gateway(name, secure, options).serve([plain]))

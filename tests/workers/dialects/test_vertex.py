@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from workers.dialects.quick import LONG_BYTES
+from workers.dialects.arrays import LONG_BYTES
 from workers.dialects.vertex import VertexDialect
 from workers.errors import BadRequest
 from workers.signature import Field, Signature
@@ -142,7 +143,7 @@ def test_bad_tensors_are_located(second, message):
 )
 def test_outputs_are_strict_json_that_round_trips(array, strided):
     array = array.T if strided else array
-    (body,) = COLUMNS.encode({"y": array}, [len(array)])
+    (body,) = COLUMNS.encode({"y": array}, [SimpleNamespace(rows=len(array))])
     found = json.loads(body, parse_constant=pytest.fail)["predictions"]
     assert b"null" not in body
     np.testing.assert_equal(np.array(found, object).astype(array.dtype), array)
@@ -150,7 +151,7 @@ def test_outputs_are_strict_json_that_round_trips(array, strided):
 
 def test_several_outputs_make_an_object_for_each_row():
     outputs = {"label": np.array(["null", "b"], object), "p": np.float32([[0.1], [np.inf]])}
-    assert COLUMNS.encode(outputs, [1, 1]) == [
+    assert COLUMNS.encode(outputs, [SimpleNamespace(rows=1)] * 2) == [
         b'{"predictions":[{"label":"null","p":[0.1]}]}',
         b'{"predictions":[{"label":"b","p":["Infinity"]}]}',
     ]

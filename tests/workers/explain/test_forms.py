@@ -131,10 +131,41 @@ def test_a_predictor_that_looks_at_its_whole_batch_is_asked_row_by_row(predictor
 @pytest.mark.parametrize(
     ("answer_of_one", "cause"),
     [
-        ('"a word"', "no numbers to explain"),
+        ('"a word"', "not an array of numbers"),
+        ('{"id": 7, "score": 0}', "Name the output to explain"),
+        ('len(x[0]) or float("-inf")', "not a finite number"),
         ('{"tea": 1}[x[0]]', "refused the baseline (zeros) (KeyError: '')"),
         ("[1.0] * (1 + len(x[0]))", "changes its shape"),
     ],
 )
 def test_what_a_predictor_cannot_give_is_said(predictor, answer_of_one, cause):
     assert cause in answer(explanations_of(predictor(answer_of_one)), [["tea"]])
+
+
+def test_the_order_of_an_instances_keys_does_not_change_its_sample(predictor):
+    runtime = predictor('float(x["k0"] * x["k1"] * x["k2"] * x["k3"])')
+    instance = {f"k{at}": at + 1.0 for at in range(12)}
+    assert explain(runtime, [instance]) == explain(runtime, [dict(reversed(instance.items()))])
+
+
+def test_a_sample_whose_paths_agree_by_chance_is_not_called_exact(predictor):
+    spec = {"parameters": {"sampledShapleyAttribution": {"pathCount": 1}}}
+    found = explain(predictor("float(all(x[:3]))"), [[n] * 12 for n in range(1, 200)], spec)
+    assert min(each["approximationError"] for (each,) in found) > 0.1
+
+
+def test_the_output_is_chosen_by_all_rows_and_not_by_the_first(predictor):
+    found = explain(
+        predictor('{"id": 7, "score": max(0, x[0] - 1.0), "limit": 0.5}'), [[0.5], [3.0]]
+    )
+    assert [each["outputName"] for (each,) in found] == ["score", "score"]
+
+
+def test_a_batch_that_shows_only_in_later_rows_is_noticed(predictor):
+    runtime = predictor("x[0] - min(row[0] for row in rows) + x[1]")
+    assert values_of(explain(runtime, [[0.0, 1.0], [2.0, 1.0]])[1][0]) == pytest.approx([0, 1])
+
+
+def test_a_baseline_that_gets_no_number_gives_way_to_the_next(predictor):
+    ((found,),) = explain(predictor("1 / x[0] if x[0] else None"), [[4.0]])
+    assert values_of(found) == pytest.approx([-0.75])

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import xgboost
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from tests.support.explaining import (
     against,
@@ -18,7 +19,7 @@ from tests.support.explaining import (
     explanations_of,
     values_of,
 )
-from tests.support.models import compiled, load_model, people, table
+from tests.support.models import classes_of, compiled, load_model, people, table
 from workers.errors import BadRequest, Unservable
 from workers.explain import explainer
 from workers.explain.spec import Spec, read
@@ -159,6 +160,7 @@ def test_a_model_that_cannot_be_explained_by_default_still_starts_and_says_why()
         ({"parameters": {"examples": {"neighborCount": 3}}}, "does not support `examples`"),
         ({"parameters": {"xraiAttribution": {}, "sampledShapleyAttribution": {}}}, "one method"),
         ({"parameters": {"topK": -2}}, "topK"),
+        ({"parameters": {"outputIndices": [0, [0]]}}, "twice"),
         (inputs(x={"encoding": "BAG_OF_FEATURES"}), "needs an indexFeatureMapping"),
         (inputs(x={"encoding": 6}), "encoding must be one of"),
         (inputs(x={"inputBaselines": [0] * 101}), "length <= 100"),
@@ -233,3 +235,17 @@ def test_wide_rows_that_barely_differ_from_the_baseline_count_as_little_work():
     rows = np.eye(2000)[:30].tolist()
     assert len(explain(runtime, rows, against(0))) == 30
     assert "the limit is 2,000,000,000" in answer(explanations_of(runtime), x[:30].tolist())
+
+
+def test_the_scores_that_one_instance_holds_are_bounded():
+    runtime = compiled(load_model(StandardScaler().fit(table(width=700)[0])))
+    refusal = answer(explanations_of(runtime), [[1] * 700], parameters={"topK": -1})
+    assert "the limit is 4,000,000" in refusal
+
+
+def test_a_class_number_is_not_taken_for_a_quantity(classifier):
+    x, score = table(width=3)
+    settings = {"objective": "multi:softmax", "num_class": 3}
+    booster = xgboost.train(settings, xgboost.DMatrix(x, classes_of(score, 3)))
+    for (found,) in explain(compiled(load_model(booster)), x[:9].tolist()):
+        assert (found["instanceOutputValue"], found["baselineOutputValue"] in (0, 1)) == (1, True)

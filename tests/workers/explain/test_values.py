@@ -173,7 +173,7 @@ def sampled():
 def test_the_approximation_error_is_the_real_one_and_falls_with_more_paths(sampled):
     runtime, instances, baseline, exact = sampled
     sizes = []
-    for paths in (1, 10, 50):
+    for paths in (1, 12, 50):
         spec = against(baseline, sampledShapleyAttribution={"pathCount": paths}, outputIndices=[1])
         found = [each for (each,) in explain(runtime, instances, spec)]
         values = np.array([values_of(each) for each in found])

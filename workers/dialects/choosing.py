@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 
 from workers.dialects import npy, tables
-from workers.dialects.base import Dialect
+from workers.dialects.base import Decoded, Dialect, Part, Served
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
-from workers.dialects.vertex import VertexDialect
+from workers.dialects.tfserving.predict import PredictDialect
+from workers.dialects.vertex import VertexDialect, for_json
 from workers.link import CallHead
 from workers.signature import Signature
-from workers.tensors import Rows, Tensors, take_rows
+from workers.tensors import Tensors, as_batch, count_rows, take_rows
 
 _CSV_TYPES = ("text/csv", "application/csv", "text/tab-separated-values")
 _NPY_TYPES = ("application/x-npy", "application/npy")
@@ -18,7 +20,28 @@ _WRITERS = dict.fromkeys(_CSV_TYPES[:2], tables.write) | dict.fromkeys(_NPY_TYPE
 _TAKEN_FOR_JSON = ("", "application/json", "application/x-www-form-urlencoded")
 
 
-def dialect_for(signature: Signature, head: CallHead) -> Dialect:
+_BY_VERB = {
+    "oip.infer": "open_inference.InferDialect",
+    "oip.metadata": "open_inference.MetadataDialect",
+    "oip.config": "open_inference.MetadataDialect",
+    "tfserving.predict": "tfserving.predict.PredictDialect",
+    "tfserving.classify": "tfserving.examples.RestDialect",
+    "tfserving.regress": "tfserving.examples.RestDialect",
+    "tfserving.metadata": "tfserving.metadata.MetadataDialect",
+    "tfserving.grpc.Predict": "tfserving.grpc.PredictDialect",
+    "tfserving.grpc.Classify": "tfserving.examples.GrpcDialect",
+    "tfserving.grpc.Regress": "tfserving.examples.GrpcDialect",
+    "tfserving.grpc.GetModelMetadata": "tfserving.grpc.MetadataDialect",
+}
+"""Imported at first use, so that a replica which is never asked in gRPC needs no protobuf."""
+
+
+def dialect_for(signature: Signature, head: CallHead, served: Served | None = None) -> Dialect:
+    if head.verb in _BY_VERB:
+        module, _, name = _BY_VERB[head.verb].rpartition(".")
+        kind = getattr(import_module(f"workers.dialects.{module}"), name)
+        dialect: Dialect = kind(signature, head, served or Served())
+        return dialect
     content_type = _bare(head.content_type)
     accepted = _accepted(head.accept)
     if signature.layout == "body":
@@ -29,6 +52,8 @@ def dialect_for(signature: Signature, head: CallHead) -> Dialect:
     accept = next((kind for kind in accepted if kind in (*_WRITERS, "application/json")), "")
     if content_type in _READERS or accept in _WRITERS:
         return FileDialect(signature, head.method, content_type, accept)
+    if head.verb == "rawPredict" and signature.signature_defs:  # As Vertex's own images have it.
+        return PredictDialect(signature, head, served or Served())
     return VertexDialect(signature, head.method)
 
 
@@ -57,16 +82,17 @@ class FileDialect(VertexDialect):
         if self._write:
             self.media_type = accept.encode() + b"; charset=utf-8" * (accept in _CSV_TYPES)
 
-    def decode(self, body: bytes) -> tuple[str, Rows | Tensors]:
+    def decode(self, body: bytes) -> Decoded:
         if self._read is None:
             return super().decode(body)
-        return self._default_method, self._read(body, self._signature)
+        method, inputs = self._default_method, self._read(body, self._signature)
+        return method, as_batch(self._signature, method, inputs, count_rows(inputs))
 
-    def encode(self, outputs: Tensors, counts: Sequence[int]) -> list[bytes]:
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
         if self._write is None:
-            return super().encode(outputs, counts)
-        bodies, end = [], 0
-        for count in counts:
-            start, end = end, end + count
+            return super().encode(outputs, parts)
+        outputs, bodies, end = for_json(outputs), [], 0
+        for part in parts:
+            start, end = end, end + part.rows
             bodies.append(self._write(take_rows(outputs, start, end)))
         return bodies

@@ -1,0 +1,85 @@
+"""What the short dialects ask that the route table can answer, with no replica."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from endpoints.errors import ApiError, Code
+from roost.gateway import directory
+from roost.gateway.directory import Route
+from roost.gateway.targets import Target
+
+Json = dict[str, Any]
+
+OF_THE_SERVER: dict[str, Json] = {
+    "/healthz": {"status": "alive"},
+    "/": {"status": "alive"},  # For KServe's client.
+    "/v2": {"name": "roost", "version": version("roost"), "extensions": ["binary_tensor_data"]},
+    "/v2/health/live": {"live": True},
+    "/v2/health/ready": {"ready": True},
+}
+"""By path. These need no key."""
+
+
+class VersionStatus(NamedTuple):
+    version: int
+    state: str
+    error: Code | None = None
+    message: str = ""
+
+
+def versions_of(route: Route, target: Target) -> list[VersionStatus]:
+    """Newest first."""
+    found = {
+        int(number): VersionStatus(int(number), state, Code[code] if code else None, message)
+        for number, (state, code, message) in route.row.version_states.items()
+    }
+    for deployed in sorted(route.row.deployed, key=lambda deployed: bool(deployed.addresses)):
+        number = int(deployed.version_id)
+        found[number] = VersionStatus(number, "AVAILABLE" if deployed.addresses else "LOADING")
+    wanted = [each for number, each in found.items() if target.version in ("", str(number))]
+    if not wanted:
+        raise directory.missing(target)
+    return sorted(wanted, key=lambda each: -each.version)
+
+
+def model_status(route: Route, target: Target) -> Json:
+    versions = versions_of(route, target)
+    shown = [
+        {
+            "version": str(each.version),
+            "state": each.state,
+            "status": {
+                "error_code": each.error.name if each.error else "OK",
+                "error_message": each.message,
+            },
+        }
+        for each in versions
+    ]
+    ready = any(each.state == "AVAILABLE" for each in versions)
+    # KServe's client asks at the same path, and reads the last two.
+    return {"model_version_status": shown, "name": target.endpoint_id, "ready": ready}
+
+
+def model_ready(route: Route, target: Target) -> Json:
+    pinned = target.version or target.label
+    pools = [directory.pinned_by_version(route, target)] if pinned else route.by_percent
+    if not (pools and all(pool.links for pool in pools)):
+        raise ApiError(Code.UNAVAILABLE, f"Model {target.endpoint_id} is not ready.")
+    return {"name": target.endpoint_id, "ready": True}
+
+
+OF_A_MODEL = {"tfserving.status": model_status, "oip.ready": model_ready}
+"""By verb."""
+
+
+def repository_index(routes: Iterable[Route]) -> list[Json]:
+    return [
+        {
+            "name": route.row.endpoint_id,
+            "version": deployed.version_id,
+            "state": "READY" if deployed.addresses else "UNAVAILABLE",
+        }
+        for route in routes
+        for deployed in route.row.deployed
+    ]

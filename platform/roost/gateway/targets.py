@@ -1,0 +1,70 @@
+"""What an inference URL names, in each dialect."""
+
+import re
+from enum import Enum
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from endpoints.names import ID
+
+
+class Errors(Enum):
+    """The form in which a client expects them."""
+
+    STATUS = "Google's status object"
+    VERTEX = "the same, but for a bad instance, which is text"
+    TEXT = '{"error": "..."}'
+
+
+class Target(NamedTuple):
+    endpoint_id: str
+    verb: str
+    errors: Errors = Errors.TEXT
+    http_method: str = "POST"
+    name: str = ""
+    project: str = ""
+    """The short dialects give neither this nor the endpoint's whole name."""
+    version: str = ""
+    label: str = ""
+
+
+_VERTEX = re.compile(
+    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID}))"
+    r":(predict|rawPredict|streamRawPredict|explain)"
+)
+_TFSERVING = re.compile(
+    r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,19})|/labels/([^/:]+))?"
+    r"(?::(predict|classify|regress)|/(metadata))?"
+)
+_OPEN_INFERENCE = re.compile(
+    r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(infer|ready|config))?/?"
+)
+
+
+def parse_target(url: bytes) -> Target | None:
+    raw_path, _, query = url.partition(b"?")
+    path = raw_path.decode("latin-1")
+    if found := _VERTEX.fullmatch(unquote(path)):
+        # Google's generated clients, which send this, know only one form of error.
+        errors = Errors.STATUS if b"$alt" in query or b"%24alt" in query else Errors.VERTEX
+        return Target(found[3], found[4], errors, name=found[1], project=found[2])
+    if found := _TFSERVING.fullmatch(path):
+        name, version, label, call, metadata = found.groups("")
+        return Target(
+            unquote(name),
+            f"tfserving.{call or metadata or 'status'}",
+            http_method="POST" if call else "GET",
+            version=version and str(int(version)),
+            label=unquote(label),
+        )
+    if found := _OPEN_INFERENCE.fullmatch(path):
+        name, version, call = found.groups("")
+        pin = "version" if version.isdecimal() else "label"
+        target = Target(
+            unquote(name),
+            f"oip.{call or 'metadata'}",
+            Errors.TEXT,
+            "POST" if call == "infer" else "GET",
+        )
+        return target._replace(**{pin: unquote(version)})  # type: ignore[arg-type]
+    return None

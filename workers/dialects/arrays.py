@@ -1,0 +1,85 @@
+"""Reads a long JSON body with each rectangular list of numbers as one array, and no Python floats.
+
+simdjson flattens any nesting without a word, so each array's shape has to be proved apart.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import simdjson
+
+from workers.tensors import Array
+
+LONG_BYTES = 2048
+"""From here on, it pays to read numbers straight into an array."""
+
+# A parser keeps the memory of the largest body it has read, so large bodies get their own.
+_SHARED_PARSER_BYTES = 4 << 20
+_shared_parser = simdjson.Parser()
+
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
+
+
+def parse(body: bytes) -> Any:
+    """None if the body is short, or is better left to a parser that can say what is wrong."""
+    if len(body) < LONG_BYTES:
+        return None
+    reading = _Reading()
+    try:
+        parser = _shared_parser if len(body) <= _SHARED_PARSER_BYTES else simdjson.Parser()
+        value = reading.read(parser.parse(body))
+    except (LookupError, RuntimeError, TypeError, ValueError):
+        return None
+    return value if reading.is_true_to(body) else None
+
+
+class _Reading:
+    def __init__(self) -> None:
+        self._brackets = 0
+        self._deep_shapes: list[list[int]] = []
+
+    def read(self, node: Any) -> Any:
+        if type(node) is simdjson.Object:
+            if len(keys := list(node)) > 256:
+                raise ValueError("Each key would be searched for")
+            return {key: self.read(node[key]) for key in keys}
+        if type(node) is not simdjson.Array:
+            self._brackets += node.count("[") if type(node) is str else 0
+            return node
+        shape: list[int] = []
+        first: Any = node
+        while type(first) is simdjson.Array and (size := len(first)):
+            shape.append(size)
+            first = first[0]
+        if type(first) in (float, int):
+            return self._array(node, shape)
+        self._brackets += 1
+        return [self.read(item) for item in node]
+
+    def _array(self, node: Any, shape: list[int]) -> Array:
+        if len(shape) == 2 and set(map(len, node)) != {shape[1]}:
+            raise ValueError("It is ragged")
+        if len(shape) > 2:  # Too many small lists to visit.
+            self._deep_shapes.append(shape)
+        self._brackets += sum(math.prod(shape[:depth]) for depth in range(len(shape)))
+        try:
+            flat: Array = np.frombuffer(node.as_buffer(of_type="i"), np.int64)
+        except (RuntimeError, TypeError, ValueError):
+            flat = np.frombuffer(node.as_buffer(of_type="d"))
+        return flat.reshape(shape)
+
+    def is_true_to(self, body: bytes) -> bool:
+        """Whether the body has only the lists that were counted, and each deep one's structure."""
+        text = body.translate(None, _ALL_BUT_STRUCTURE) if self._deep_shapes else body
+        end = 0
+        for shape in self._deep_shapes:
+            structure = b""
+            for size in reversed(shape):
+                structure = b"[%s]" % b",".join([structure] * size)
+            # Searched for by its start, since a search for all of it would first study all of it.
+            start = text.find(structure[:64], end)
+            if start < 0 or not text.startswith(structure, start):
+                return False
+            end = start + len(structure)
+        return bool(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")) == self._brackets)

@@ -1,0 +1,1 @@
+"""TF Serving's API, over REST and gRPC."""

@@ -1,0 +1,86 @@
+"""What only running a SavedModel can show. Its methods may take anything, and give anything."""
+
+from importlib import import_module
+
+from msgspec.structs import replace
+
+from workers.dialects.choosing import dialect_for
+from workers.errors import BadRequest, Unservable, summarise
+from workers.link import CallHead
+from workers.replica.batching import Batcher, Failure, Job
+from workers.replica.completing import rows_are_independent
+from workers.replica.samples import made_up
+from workers.runtimes.base import Runtime
+from workers.signature import Signature, SignatureDef, row_fields
+from workers.tensors import Array, Tensors
+
+MAX_WARM_UP_RECORDS = 1000
+
+
+def complete(runtime: Runtime) -> Signature:
+    signature, definitions = runtime.signature, dict(runtime.signature.signature_defs)
+    for method in signature.methods:
+        independent = _has_independent_rows(runtime, method, definitions[method])
+        definitions[method] = replace(definitions[method], independent_rows=independent)
+    methods = {method: row_fields(definitions[method].outputs) for method in signature.methods}
+    completed = replace(signature, methods=methods, signature_defs=definitions)
+    return completed.for_method(signature.default_method)
+
+
+def _has_independent_rows(runtime: Runtime, method: str, definition: SignatureDef) -> bool:
+    tensors, vouched = definition.inputs + definition.outputs, bool(runtime.signature.max_rows)
+    if not (definition.inputs and all(each.shape and each.shape[0] is None for each in tensors)):
+        return False
+    # No made-up string could show that a batch is, say, padded to its longest text.
+    if not vouched and any(each.dtype == "bytes" for each in definition.inputs):
+        return False
+    try:
+        sample = _answered(runtime, method)
+        return vouched if sample is None else rows_are_independent(runtime, method, sample)
+    except Exception:
+        return False
+
+
+def check_default(runtime: Runtime) -> Tensors | None:
+    """A row that the default method has answered, if it takes any that can be made up."""
+    try:
+        return _answered(runtime, runtime.signature.default_method)
+    except Exception as error:
+        raise Unservable(f"The model loads but cannot predict ({summarise(error)}).") from error
+
+
+def _answered(runtime: Runtime, method: str) -> Tensors | None:
+    signature = runtime.signature.for_method(method)
+    declared = {each.name: each.shape for each in signature.signature_defs[method].inputs}
+    for sample in made_up(signature):
+        try:
+            runtime.run(method, {k: _shaped(row, declared[k]) for k, row in sample.items()})
+        except runtime.caller_errors:
+            continue
+        return sample
+    return None
+
+
+def _shaped(row: Array, shape: tuple[int | None, ...] | None) -> Array:
+    return row.reshape(()) if shape == () else row.repeat((shape and shape[0]) or 1, axis=0)
+
+
+def warm_up(runtime: Runtime) -> None:
+    """Replay the saved requests. As in TF Serving, one that fails stops the model."""
+    records, batcher = runtime.warm_up_records(), Batcher(runtime)
+    if len(records) > MAX_WARM_UP_RECORDS:
+        raise Unservable(f"The model has more than {MAX_WARM_UP_RECORDS:,} warm-up requests.")
+    grpc = import_module("workers.dialects.tfserving.grpc")
+    for number, record in enumerate(records):
+        try:
+            for verb, body in grpc.requests_in_log(record):
+                dialect = dialect_for(runtime.signature, CallHead(verb))
+                job = Job(None, 0, dialect, *dialect.decode(body))
+                while (result := batcher.run([job])[0]) is None:
+                    pass
+                if isinstance(result, Failure):
+                    raise BadRequest(result.message)
+        except BadRequest as error:
+            raise Unservable(f"Warm-up request {number} failed: {error}") from None
+    if records:
+        print(f"Answered {len(records):,} warm-up requests.")
