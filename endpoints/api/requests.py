@@ -14,7 +14,7 @@ MAX_LABELS = 64
 MAX_TIMEOUT_S = 3600
 
 _OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
-_PREBUILT_IMAGE = r"[a-z]+-docker\.pkg\.dev/vertex-ai/prediction/(sklearn|xgboost)-[\w.:-]+"
+_PREBUILT_IMAGE = r"[a-z]+-docker\.pkg\.dev/vertex-ai/prediction/(sklearn|xgboost|tf2?)-[\w.:-]+"
 
 
 def _id(**options: Any) -> serializers.RegexField:
@@ -76,7 +76,7 @@ class Labels(serializers.DictField):
 class ContainerSpec(Message):
     image_uri = pattern(
         _PREBUILT_IMAGE,
-        "Roost runs no images. Leave it out, or name Google's sklearn or xgboost image.",
+        "Roost runs no images. Leave it out, or name Google's sklearn, xgboost or tf2 image.",
         required=False,
         source="imageUri",
     )

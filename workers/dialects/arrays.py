@@ -4,6 +4,7 @@ simdjson flattens any nesting without a word, so each array's shape has to be pr
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import simdjson
 
 from workers.tensors import Array
 
-LONG_BYTES = 2048
+LONG_BYTES = 4096
 """From here on, it pays to read numbers straight into an array."""
 
 # A parser keeps the memory of the largest body it has read, so large bodies get their own.
@@ -22,7 +23,10 @@ _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 
 
 def parse(body: bytes) -> Any:
-    """None if the body is short, or is better left to a parser that can say what is wrong."""
+    """None if the body is short, or is better left to a parser that can say what is wrong.
+
+    An array is only ever a value in an object.
+    """
     if len(body) < LONG_BYTES:
         return None
     reading = _Reading()
@@ -53,21 +57,22 @@ class _Reading:
             shape.append(size)
             first = first[0]
         if type(first) in (float, int):
-            return self._array(node, shape)
+            return self._array(node, shape, type(first) is int)
         self._brackets += 1
-        return [self.read(item) for item in node]
+        if np.ndarray in map(type, items := [self.read(item) for item in node]):
+            raise ValueError("Only some of its lists are of numbers")
+        return items
 
-    def _array(self, node: Any, shape: list[int]) -> Array:
+    def _array(self, node: Any, shape: list[int], starts_whole: bool) -> Array:
         if len(shape) == 2 and set(map(len, node)) != {shape[1]}:
             raise ValueError("It is ragged")
         if len(shape) > 2:  # Too many small lists to visit.
             self._deep_shapes.append(shape)
         self._brackets += sum(math.prod(shape[:depth]) for depth in range(len(shape)))
-        try:
-            flat: Array = np.frombuffer(node.as_buffer(of_type="i"), np.int64)
-        except (RuntimeError, TypeError, ValueError):
-            flat = np.frombuffer(node.as_buffer(of_type="d"))
-        return flat.reshape(shape)
+        with suppress(RuntimeError, TypeError, ValueError):
+            if starts_whole:
+                return np.frombuffer(node.as_buffer(of_type="i"), np.int64).reshape(shape)
+        return np.frombuffer(node.as_buffer(of_type="d")).reshape(shape)
 
     def is_true_to(self, body: bytes) -> bool:
         """Whether the body has only the lists that were counted, and each deep one's structure."""

@@ -21,9 +21,9 @@ _TAKEN_FOR_JSON = ("", "application/json", "application/x-www-form-urlencoded")
 
 
 _BY_VERB = {
-    "oip.infer": "open_inference.InferDialect",
-    "oip.metadata": "open_inference.MetadataDialect",
-    "oip.config": "open_inference.MetadataDialect",
+    "oip.infer": "open_inference.infer.InferDialect",
+    "oip.metadata": "open_inference.metadata.MetadataDialect",
+    "oip.config": "open_inference.metadata.MetadataDialect",
     "tfserving.predict": "tfserving.predict.PredictDialect",
     "tfserving.classify": "tfserving.examples.RestDialect",
     "tfserving.regress": "tfserving.examples.RestDialect",

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -96,8 +97,8 @@ def _strings_in(content: bytes | memoryview) -> list[bytes]:
 
 
 def to_bytes(array: Array) -> bytes:
-    if array.dtype != object:
-        return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    if not array.dtype.hasobject:
+        return (array if sys.byteorder == "little" else array.byteswap()).tobytes()
     return b"".join(_LENGTH.pack(len(string)) + string for string in array.flat)
 
 

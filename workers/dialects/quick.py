@@ -67,6 +67,7 @@ class QuickReader:
         self._takes_arrays = bool(self._matrix) or (
             signature.layout == "tensors" and all(field.dtype != "any" for field in fields)
         )
+        self._matrix_keys = lists if in_columns else ()  # No cell of a table may be an array.
         self._decode: Any = None
         if in_columns and not any(field.dtype.startswith("datetime") for field in fields):
             row = self._row_type(fields)
@@ -95,7 +96,8 @@ class QuickReader:
         """A struct whose rows are lists, a dict whose rows are arrays, or None."""
         if len(body) >= arrays.LONG_BYTES and self._takes_arrays:
             objects = self._named and body.find(b"{", 1, 128) >= 0  # Most likely.
-            if not objects and type(parsed := arrays.parse(body)) is dict:
+            parsed = None if objects else arrays.parse(body)
+            if type(parsed) is dict and list not in map(type, map(parsed.get, self._matrix_keys)):
                 return parsed
         try:
             return self._decode and self._decode(body)

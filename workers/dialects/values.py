@@ -53,14 +53,11 @@ def to_array(values: list[Any] | Array, field: Field, strict: bool = False) -> A
 
     If it is strict, a value must be of its own JSON type: neither `3.0` nor `"3"` is an integer.
     """
-    if type(values) is list and values and type(values[0]) is np.ndarray:
-        same = all(type(one) is np.ndarray and one.shape == values[0].shape for one in values)
-        stacked = values[0][None] if len(values) == 1 else np.array(values) if same else None
-        values = (
-            [np.asarray(one).tolist() if type(one) is np.ndarray else one for one in values]
-            if stacked is None
-            else stacked
-        )
+    if isinstance(values, list) and np.ndarray in (kinds := set(map(type, values))):
+        if len(kinds) == len({np.shape(one) for one in values if type(one) is np.ndarray}) == 1:
+            values = values[0][None] if len(values) == 1 else np.array(values)
+        else:
+            values = [one.tolist() if type(one) is np.ndarray else one for one in values]
     if isinstance(values, np.ndarray):
         if fits(values.shape[1:], field.shape) and (cast := _cast(values, field.dtype)) is not None:
             return cast
@@ -69,7 +66,8 @@ def to_array(values: list[Any] | Array, field: Field, strict: bool = False) -> A
     for wanted in field.shape:
         shape.append(list_size(values, wanted, shape))
         values = list(chain.from_iterable(values))
-    values = convert_each(values, converter(field.dtype, strict), shape)
+    if not (field.dtype.startswith("float") and set(map(type, values)) == {float}):
+        values = convert_each(values, converter(field.dtype, strict), shape)
     if field.dtype in ("string", "bytes", "any"):
         return of_objects(values).reshape(shape)
     # By way of float64, as a Python caller's numbers would reach the library.

@@ -25,7 +25,7 @@ def _checked(request: Any) -> dict[str, Any]:
 
 def for_json(outputs: Tensors) -> Tensors:
     for name, array in outputs.items():
-        if array.dtype == object and array.size and type(array.flat[0]) is bytes:
+        if array.dtype.hasobject and array.size and type(array.flat[0]) is bytes:
             outputs = outputs | {name: codec.to_text(name, array)}
     return outputs
 
@@ -81,8 +81,9 @@ class VertexDialect(Dialect):
 
     def _decode_request(self, request: dict[str, Any]) -> tuple[str, Tensors]:
         signature, instances = self._signature, request["instances"]
-        named = signature.signature_defs and request.get("signature_name")
-        method = method_of(request.get("parameters"), named or self._default_method, signature)
+        named = request.get("signature_name") if signature.signature_defs else None
+        default = self._default_method if named is None or str(named) == "" else named
+        method = method_of(request.get("parameters"), default, signature)
         inputs = to_tensors(instances, signature.for_method(method))
         return method, as_batch(signature, method, inputs, len(instances))
 

@@ -100,7 +100,9 @@ def test_classify_and_regress(server):
         return server.anyone.post(f"./many:{verb}", json={"signature_name": verb, **body}).json()
 
     examples = [{"size": 0.1}, {"size": [2.0], "count": True}]
-    assert results("regress", examples=examples, context={"count": 3}) == {"results": [0.3, 2]}
+    assert results("regress", examples=examples, context={"count": 3}) == {
+        "results": [pytest.approx(0.3), 2]
+    }
     assert results("classify", examples=examples[:1]) == {
         "results": [[["less", -0.1], ["more", 0.1]]]
     }

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workers.dialects import arrays, codec
-from workers.dialects.tfserving.bodies import with_own_digits
 from workers.tensors import of_objects
 
 PADDING = b" " * arrays.LONG_BYTES
@@ -71,15 +70,3 @@ def test_bytes_round_trip_at_any_alignment(dtype, strings, offset):
     array = of_objects(strings) if dtype == "bytes" else np.array([len(s) for s in strings], dtype)
     found = codec.from_bytes(memoryview(b"x" * offset + codec.to_bytes(array))[offset:], dtype, "")
     assert (found.dtype, found.tolist(), found.flags.aligned) == (array.dtype, array.tolist(), True)
-
-
-def test_a_float32_gets_the_digits_that_tf_serving_prints():
-    random = np.random.default_rng(0)
-    any_bits = random.integers(2**32, size=3000, dtype="u4").view("f4")
-    usual = (random.normal(size=20_000) * 10.0 ** random.integers(-6, 7, 20_000)).astype("f4")
-    values = np.concatenate([any_bits, usual, usual.round(2), np.float32([0, 1e-3, 1000, np.inf])])
-    expected = [
-        float(f"{x:.6g}" if np.float32(f"{x:.6g}") == x else f"{x:.9g}") for x in values.tolist()
-    ]
-    np.testing.assert_array_equal(with_own_digits({"y": values})["y"], expected)
-    np.testing.assert_array_equal(with_own_digits({"y": values[-5:]})["y"], expected[-5:])

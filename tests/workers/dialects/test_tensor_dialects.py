@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
@@ -71,7 +71,7 @@ def infer(runtime, *inputs, **fields):
     ("name", "given", "expected"),
     [
         ("", '"instances": [[1, 0.2]]', '{"predictions":[[1.0,0.2]]}'),
-        ("", '"inputs": [[0.33333334, 1111111]]', '{"outputs":[[0.333333343,1111111.0]]}'),
+        ("", '"inputs": [[0.33333334, 1111111]]', '{"outputs":[[0.33333334,1111111.0]]}'),
         ("", '"instances": [1, 2, 3], "other": 1', '{"predictions":[1.0,2.0,3.0]}'),
         ("", '"instances": [[NaN, -Infinity]]', '{"predictions":[[NaN,-Infinity]]}'),
         ("", '"instances": [[1, null]]', "null Type: Null is not of expected type: float"),
@@ -134,6 +134,7 @@ def unnamed(classifier):
     return compiled(load_model(classifier))
 
 
+@settings(max_examples=400)
 @given(json_values, st.lists(st.integers(-1, 3), max_size=3), st.data())
 def test_any_body_gets_an_answer_or_a_refusal(mixed, unnamed, value, shape, data):
     key, datatype = (
@@ -147,6 +148,7 @@ def test_any_body_gets_an_answer_or_a_refusal(mixed, unnamed, value, shape, data
             ("tfserving.predict", {key: value}),
             ("oip.infer", {"inputs": [tensor]}),
             ("oip.infer", value),
+            ("predict", {"instances": value, "signature_name": shape or ""}),
         ]:
             reply = call(runtime, json.dumps(body).encode() + padding, verb)
             assert isinstance(reply, bytes) or reply.status == 400

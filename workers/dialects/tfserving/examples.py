@@ -171,7 +171,7 @@ def _values(outputs: Tensors, count: int) -> list[Any]:
         )
     if values.dtype != np.float32:
         raise BadRequest(f"Expected output Tensor of DT_FLOAT.  Got: {values.dtype}")
-    return list(bodies.with_own_digits({"": values.reshape(-1)})[""].tolist())
+    return list(values.reshape(-1))
 
 
 def _classes(outputs: Tensors, count: int) -> list[Any]:
@@ -182,7 +182,7 @@ def _classes(outputs: Tensors, count: int) -> list[Any]:
         raise BadRequest("Tensors class and score should match in dim_size(1).")
     shape = next(iter(given.values())).shape
     labels = given.get("classes", np.full(shape, b"", object)).tolist()
-    scores = bodies.with_own_digits(given).get("scores", np.zeros(shape)).tolist()
+    scores = given.get("scores", np.zeros(shape))
     return [
         [[label.decode(errors="replace"), score] for label, score in zip(*row, strict=True)]
         for row in zip(labels, scores, strict=True)

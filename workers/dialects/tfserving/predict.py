@@ -45,6 +45,12 @@ class PredictDialect(Dialect):
             [("signature_name", str, "")],
             strict=self._is_saved_model,
         )
+        self._without_json = {
+            method: output.dtype
+            for method, definition in signature.signature_defs.items()
+            for output in definition.outputs
+            if output.dtype in faults.WITHOUT_JSON
+        }
         self._is_known = self._method in signature.methods and signature.layout != "body"
 
     def _method_called(self, name: str) -> str:
@@ -128,8 +134,11 @@ class PredictDialect(Dialect):
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
         whole = parts[0].rows == WHOLE
         if self._is_saved_model:
-            _check_outputs(outputs, in_rows=whole and parts[0].wish is None)
-            outputs = bodies.with_own_digits(outputs)
+            if parts[0].method in self._without_json:
+                kind = faults.type_name(self._without_json[parts[0].method])
+                raise BadRequest(f"Failed to write JSON value for tensor type: {kind}")
+            if whole and parts[0].wish is None:
+                _check_rows(outputs)
         write, bare_nan, replies, end = json_text.write, self._bare_nan, [], 0
         predictions = None
         for part in parts:
@@ -191,15 +200,12 @@ def _as_instances(inputs: Any, signature: Signature) -> Any:
     )
 
 
-def _check_outputs(outputs: Tensors, in_rows: bool) -> None:
+def _check_rows(outputs: Tensors) -> None:
     first = None
     for name, array in outputs.items():
-        if array.dtype.name in faults.WITHOUT_JSON:
-            kind = faults.type_name(array.dtype.name)
-            raise BadRequest(f"Failed to write JSON value for tensor type: {kind}")
-        if in_rows and not array.ndim:
+        if not array.ndim:
             raise BadRequest(f"Tensor name: {name} has no shape information")
-        if in_rows and len(array) != (first := len(array) if first is None else first):
+        if len(array) != (first := len(array) if first is None else first):
             raise BadRequest(
                 f"Tensor name: {name} has inconsistent batch size: {len(array)} expecting: {first}"
             )
