@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GRPC := platform/roost/gateway/grpc
 READY := $(VENV)/.ready
 
 .PHONY: run test lint bench protos lock
@@ -22,6 +23,8 @@ bench: $(READY)
 
 protos: $(READY)
 	cd workers/dialects/tfserving && $(abspath $(BIN))/python -m grpc_tools.protoc -I. -oserving.binpb serving.proto
+	cd $(GRPC) && $(abspath $(BIN))/python -m grpc_tools.protoc -I. -overtex.binpb predict.proto
+	$(BIN)/uv run --no-project --with google-cloud-aiplatform==2.13.0 tests/outside/export_descriptors.py $(GRPC)/vertex.binpb
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \

@@ -45,7 +45,7 @@ def fetch(uri: str, folder: Path) -> None:
 
     try:
         staged = staging.find(uri)
-        filesystem, root = fsspec.core.url_to_fs(str(staged or _unescaped(uri)))
+        filesystem, root = fsspec.core.url_to_fs(str(staged or unescaped(uri)))
         if not filesystem.exists(root):
             raise invalid(f"{uri} does not exist.")
         base = PurePosixPath(root).parent if filesystem.isfile(root) else PurePosixPath(root)
@@ -69,7 +69,7 @@ def fetch(uri: str, folder: Path) -> None:
         raise invalid(f"{uri} could not be copied: {error}.") from None
 
 
-def _unescaped(uri: str) -> str:
+def unescaped(uri: str) -> str:
     return unquote(uri) if uri.startswith("file://") else uri
 
 
@@ -90,7 +90,8 @@ def seal(folder: Path) -> str:
         with path.open("rb") as file:
             listing[str(path.relative_to(folder))] = hashlib.file_digest(file, "sha256").hexdigest()
             os.fsync(file.fileno())
-        path.chmod(0o444)
+            is_program = os.pread(file.fileno(), 4, 0).startswith((b"#!", b"\x7fELF"))
+        path.chmod(0o555 if is_program else 0o444)  # No upload keeps a file's mode.
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 

@@ -6,7 +6,7 @@ from django.db import Error as DatabaseError
 
 from endpoints.background import Every, Follower
 from endpoints.models import Operation
-from endpoints.services import deployments, fleet, imports, operations, revisions
+from endpoints.services import batches, deployments, fleet, imports, operations, revisions
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ class Controller(Follower):
         self._revision = revision
         if beat:
             imports.resend_lost()
+            batches.offer()
         if self._housekeeping():
             imports.collect_garbage()
             operations.forget_old()

@@ -8,27 +8,39 @@ from pathlib import Path
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
-from tests.support.environments import environment_with
+from tests.support.environments import sdk_environment
 from tests.support.installation import Installation
 from tests.support.models import dump
 
-NOT_YET_SERVED = ["v1beta1", "dedicated", "invoke", "direct", "batch"]
-
 
 def google_sdk(checks, roost, scratch):
-    """The script lets the SDK reach only the address that it is given."""
-    python = environment_with(scratch / "sdk", "google-cloud-aiplatform==2.13.0")
-    model = LogisticRegression(max_iter=500).fit(*load_iris(return_X_y=True))
-    roost.http.post(
-        f"{roost.url}/upload/storage/v1/b/staging/o",
-        params={"uploadType": "media", "name": "iris/model.joblib"},
-        content=dump(model, scratch / "model.joblib").read_bytes(),
-    ).raise_for_status()
-    address = roost.call("GET", f"endpoints/{roost.create_endpoint()}")["dedicatedEndpointDns"]
-    options = ["--token", roost.token, "--ca", roost.home / "tls/ca.pem"]
-    options += ["--artifact", "gs://staging/iris", "--skip", *NOT_YET_SERVED]
-    script = checks / "vertex-sdk/lifecycle.py"
-    return subprocess.run([python, "-B", script, address, *options]).returncode
+    """The script lets the SDK reach only the addresses that it is given."""
+    python = sdk_environment(scratch / "sdk")
+    (artifact := scratch / "iris").mkdir()
+    dump(
+        LogisticRegression(max_iter=500).fit(*load_iris(return_X_y=True)), artifact / "model.joblib"
+    )
+    addresses = roost.call("GET", f"{roost.url}/v1/addresses")
+    command = [
+        python,
+        "-B",
+        checks / "vertex-sdk/lifecycle.py",
+        addresses["https"],
+        "--artifact",
+        artifact,
+    ]
+    command += [
+        "--token",
+        roost.token,
+        "--ca",
+        roost.home / "tls/ca.pem",
+        "--grpc-address",
+        addresses["grpc"],
+    ]
+    return max(
+        subprocess.run([*command, "--transport", transport]).returncode
+        for transport in ("rest", "grpc")
+    )
 
 
 def tfserving(checks, scratch):

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
@@ -95,3 +98,12 @@ def toy_version(roost, toy_folder):
 @pytest.fixture(scope="session")
 def toy_endpoint(roost, toy_version):
     return roost.serve(toy_version)
+
+
+@pytest.fixture(scope="session")
+def server_folder(tmp_path_factory):
+    shutil.copy(
+        Path(__file__).with_name("support") / "toy_server.py",
+        folder := tmp_path_factory.mktemp("server"),
+    )
+    return folder

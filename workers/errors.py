@@ -13,6 +13,10 @@ class BadRequest(Exception):
     status = 400
 
 
+class NoSuchRoute(BadRequest):
+    status = 404
+
+
 class Unsupported(BadRequest):
     status = 501
 

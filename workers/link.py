@@ -52,13 +52,15 @@ class CallHead(NamedTuple):
     accept: str = ""
     json_bytes: str = ""
     """Where the JSON ends, in a body that goes on with binary tensors."""
+    request: str = ""
+    """Of an invoke: its method and path, and then its headers, each line as HTTP ends it."""
 
     def to_bytes(self) -> bytes:
-        return "\n".join(self).rstrip("\n").encode("latin-1")
+        return "\0".join(self).rstrip("\0").encode("latin-1")
 
     @classmethod
     def from_bytes(cls, head: bytes) -> "CallHead":
-        return cls(*head.decode("latin-1").split("\n"))
+        return cls(*head.decode("latin-1").split("\0"))
 
 
 class Link(asyncio.Protocol):

@@ -8,7 +8,9 @@ from typing import Any
 
 from msgspec import Struct, json
 
+from workers.batch.spec import Batch, Piece
 from workers.explain.spec import Spec
+from workers.servers.spec import Server
 from workers.signature import Declaration, Signature
 
 
@@ -22,6 +24,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ("serve",)
     warm_up: bool = True
     """These two are a SavedModel's."""
+    bare: bool = False
+    """Whether XGBoost's file is loaded as a booster, even if a wrapper saved it."""
 
 
 class ReadParquet(Struct, tag=True):
@@ -66,6 +70,34 @@ class Serve(Struct, tag=True):
     """An empty folder of its own."""
     explanation_spec: Spec | None
     """None if explanations are disabled."""
+    server: Server | None = None
+
+
+class Cut(Struct, tag=True):
+    """Cut a batch job's files, each a path and its URI, into pieces of about this size."""
+
+    batch: Batch
+    files: list[tuple[str, str]]
+    piece_bytes: int
+
+
+class RunPiece(Struct, tag=True):
+    """Ask the replica at an address about a piece's rows, and write what it says in a folder."""
+
+    batch: Batch
+    piece: Piece
+    address: str
+    folder: str
+
+
+class Pieces(Struct, tag=True):
+    pieces: list[Piece]
+
+
+class Progress(Struct, tag=True):
+    succeeded: int = 0
+    failed: int = 0
+    done: bool = False
 
 
 class Started(Struct, tag=True):
@@ -89,6 +121,10 @@ class Ready(Struct, tag=True):
     explanations: dict[str, Any] = {}
 
 
+class Unwell(Struct, tag=True):
+    """From a server's replica: it should get no requests until it is Ready again."""
+
+
 class Failed(Struct, tag=True):
     cause: str
     traceback: str = ""
@@ -103,8 +139,8 @@ class Exited(Struct, tag=True):
     returncode: int
 
 
-Order = ReadParquet | Inspect | Verify | Serve
-Outcome = Inspected | Verified | Ready | Failed
+Order = ReadParquet | Inspect | Verify | Serve | Cut | RunPiece
+Outcome = Inspected | Verified | Ready | Unwell | Pieces | Progress | Failed
 Report = Started | Outcome | Exited
 
 

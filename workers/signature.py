@@ -14,6 +14,8 @@ Dtype = Literal[
 ]  # fmt: skip
 """`any` is a JSON value, passed on as it came."""
 
+DEFAULT_SIGNATURE = "serving_default"
+
 Positive = Annotated[int, Meta(ge=1)]
 
 

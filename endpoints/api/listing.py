@@ -81,6 +81,7 @@ class Listing:
         if name != "labels":
             if key or operator == ":":
                 raise invalid(f"filter: compare {name} with = or !=.")
+            value = value.removeprefix("JOB_STATE_") if name == "state" else value
             if name in ("model", "endpoint"):
                 value = value.rpartition("/")[2]
             condition = Q(**{path: value.lower() == "true" if name == "done" else value})

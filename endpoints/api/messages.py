@@ -28,14 +28,22 @@ class Message(serializers.Serializer[Any]):
     """
 
     ignored = ""
+    reasons: Mapping[str, str] = {}
+    """For refused fields that deserve more than the usual words."""
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping):
             data = {snake_case(key): value for key, value in data.items() if value is not None}
             known = {*self.fields, *self.ignored.split()}
-            if refused := [key for key, value in data.items() if value and key not in known]:
+            if refused := [
+                key for key, value in data.items() if _is_set(value) and key not in known
+            ]:
                 raise serializers.ValidationError(
-                    {ascii(refused[0][:80])[1:-1]: "Roost does not support it."}
+                    {
+                        ascii(refused[0][:80])[1:-1]: self.reasons.get(
+                            refused[0], "Roost does not support it."
+                        )
+                    }
                 )
         return super().to_internal_value(data)
 
@@ -66,6 +74,18 @@ class Message(serializers.Serializer[Any]):
             raise invalid(f"{camel_case(unknown[0][:80])!a} is not a field of this resource.")
         masked = {field: given.get(field, blanks[field]) for field in paths}
         return cls.read(masked, partial=True), str(given.get("etag", ""))
+
+
+class Stored(Message):
+    """One that is kept, and shown again, in Vertex's own spelling."""
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        fields = super().to_internal_value(data).items()
+        return {camel_case(name): value for name, value in fields if value or value == {}}
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) and not (isinstance(value, str) and value.endswith("_UNSPECIFIED"))
 
 
 def _sentences(errors: Any, path: str) -> Iterator[str]:

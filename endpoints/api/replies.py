@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from endpoints.models import DeployedModel, Endpoint, Key, LogLine, Operation, Replica, Version
+from endpoints.api.batch_requests import FORMATS
+from endpoints.models import (
+    BatchJob,
+    DeployedModel,
+    Endpoint,
+    Key,
+    LogLine,
+    Operation,
+    Replica,
+    Version,
+)
 from endpoints.resources import describe_deployed_model, describe_endpoint, serving, timestamp
 
 Json = dict[str, Any]
@@ -38,6 +48,8 @@ def show_version(version: Version, numbered: bool = False) -> Json:
         "deployedModels": deployed_models,
         # Without this, Google's SDK drops the replica counts of a deploy.
         "supportedDeploymentResourcesTypes": ["DEDICATED_RESOURCES"],
+        "supportedInputStorageFormats": FORMATS,
+        "supportedOutputStorageFormats": FORMATS,
         "artifactDigest": f"sha256:{version.artifact_id}",
         "runtime": version.runtime,
         "environment": version.environment,
@@ -107,6 +119,33 @@ def show_operation(operation: Operation) -> Json:
         empty = "type.googleapis.com/google.protobuf.Empty"
         shown["response"] = {"@type": empty if deletes else f"{package}.{result}"}
         shown["response"] |= operation.response
+    return shown
+
+
+def show_batch_job(job: BatchJob) -> Json:
+    shards = [shard for shard in job.shards.all() if shard.piece is not None]
+    # What a shard that was stopped had counted is in no file.
+    counted = [shard for shard in shards if shard.done or job.state in BatchJob.ACTIVE]
+    times = {
+        f"{name}Time": getattr(job, f"{name}_time") for name in ("create", "update", "start", "end")
+    }
+    shown: Json = job.request | {
+        "name": job.name,
+        "displayName": job.display_name,
+        "labels": job.labels,
+        "state": f"JOB_STATE_{job.state}",
+        "outputInfo": {"gcsOutputDirectory": job.output_directory},
+        "completionStats": {
+            "successfulCount": str(sum(shard.succeeded for shard in counted)),
+            "failedCount": str(sum(shard.failed for shard in counted)),
+            "incompleteCount": "0" if job.state == BatchJob.State.SUCCEEDED else "-1",
+        },
+        "shards": len(shards),
+        "doneShards": sum(shard.done for shard in shards),
+        **{name: timestamp(moment) for name, moment in times.items() if moment},
+    }
+    if job.error_code is not None:
+        shown["error"] = {"code": job.error_code, "message": job.error_message}
     return shown
 
 

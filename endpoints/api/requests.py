@@ -5,7 +5,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from endpoints import artifacts, names
+from endpoints import artifacts, containers, names
+from endpoints.api.container_spec import ContainerSpec
 from endpoints.api.messages import Message, Seconds, pattern
 from endpoints.policies.access import Role
 from endpoints.policies.placement import MAX_REPLICAS
@@ -13,8 +14,7 @@ from endpoints.policies.placement import MAX_REPLICAS
 MAX_LABELS = 64
 MAX_TIMEOUT_S = 3600
 
-_OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
-_PREBUILT_IMAGE = r"[a-z]+-docker\.pkg\.dev/vertex-ai/prediction/(sklearn|xgboost|tf2?)-[\w.:-]+"
+OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
 
 
 def _id(**options: Any) -> serializers.RegexField:
@@ -35,7 +35,7 @@ def _aliases(prefix: str = "", **options: Any) -> serializers.ListField:
     )
 
 
-def _uri(**options: Any) -> serializers.RegexField:
+def uri(**options: Any) -> serializers.RegexField:
     schemes = ", ".join(f"{scheme}://" for scheme in artifacts.SCHEMES)
     rule = f"It must start with one of {schemes}, and hold no '::'."  # fsspec chains URLs by that.
     return pattern(
@@ -73,19 +73,11 @@ class Labels(serializers.DictField):
         return labels
 
 
-class ContainerSpec(Message):
-    image_uri = pattern(
-        _PREBUILT_IMAGE,
-        "Roost runs no images. Leave it out, or name Google's sklearn, xgboost or tf2 image.",
-        required=False,
-        source="imageUri",
-    )
-
-
 class Model(Message):
     ignored = f"""
-        {_OUTPUT_ONLY} version_id version_create_time version_update_time deployed_models
+        {OUTPUT_ONLY} version_id version_create_time version_update_time deployed_models
         supported_deployment_resources_types predict_schemata metadata_schema_uri
+        supported_input_storage_formats supported_output_storage_formats
         artifact_digest runtime environment examples compiled no_plan_reason
     """
     display_name = serializers.CharField(max_length=128)
@@ -93,8 +85,8 @@ class Model(Message):
     version_description = _description()
     version_aliases = _aliases(required=False)
     labels = Labels(required=False)
-    artifact_uri = _uri()
-    examples_uri = _uri(required=False)
+    artifact_uri = uri(required=False)
+    examples_uri = uri(required=False)
     signature = serializers.DictField(required=False)
     container_spec = ContainerSpec(required=False)
     explanation_spec = serializers.DictField(required=False)
@@ -105,6 +97,16 @@ class UploadModel(Message):
     model = Model()
     model_id = _id(required=False, allow_blank=True)
     parent_model = serializers.CharField(required=False, allow_blank=True)
+
+    def validate_model(self, model: dict[str, Any]) -> dict[str, Any]:
+        has_server = containers.has_server(model.get("container_spec", {}))
+        if not (has_server or "artifact_uri" in model):
+            raise serializers.ValidationError({"artifact_uri": "This field is required."})
+        if has_server and (model.get("examples_uri") or model.get("signature")):
+            raise serializers.ValidationError(
+                "A server of your own takes no examples or signature."
+            )
+        return model
 
 
 class MergeVersionAliases(Message):
@@ -119,7 +121,7 @@ class ClientConnectionConfig(Message):
 
 
 class Endpoint(Message):
-    ignored = f"{_OUTPUT_ONLY} deployed_models dedicated_endpoint_enabled dedicated_endpoint_dns"
+    ignored = f"{OUTPUT_ONLY} deployed_models dedicated_endpoint_enabled dedicated_endpoint_dns"
     display_name = serializers.CharField(max_length=128)
     description = _description()
     labels = Labels(required=False)
@@ -133,6 +135,9 @@ class EndpointId(Message):
 
 
 class MachineSpec(Message):
+    reasons = dict.fromkeys(
+        ["accelerator_type", "accelerator_count"], "No worker has an accelerator."
+    )
     machine_type = serializers.CharField(max_length=63, required=False, allow_blank=True)
 
 
@@ -142,7 +147,10 @@ class ReplicaCounts(Message):
 
 
 class DedicatedResources(ReplicaCounts):
-    ignored = "autoscaling_metric_specs required_replica_count spot"
+    ignored = """
+        autoscaling_metric_specs required_replica_count spot initial_replica_count
+        scale_to_zero_spec
+    """
     machine_spec = MachineSpec(source="*", required=False)
 
 
@@ -199,3 +207,19 @@ class CreateKey(Message):
     role = serializers.ChoiceField(list(Role))
     project = _id(required=False, allow_blank=True)
     endpoints = serializers.ListField(child=_id(), max_length=1000, required=False)
+
+
+class Bucket(Message):
+    ignored = "location storage_class iam_configuration"
+    name = _id()
+
+
+class ListObjects(Message):
+    ignored = "projection pretty_print fields alt user_project versions"
+    prefix = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+    delimiter = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+    page_token = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+    max_results = serializers.IntegerField(min_value=1, default=1000)
+
+    def validate_max_results(self, count: int) -> int:
+        return min(count, 1000)

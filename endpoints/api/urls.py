@@ -1,13 +1,15 @@
 from django.urls import URLPattern, re_path
 from rest_framework.views import APIView
 
-from endpoints.api.views import endpoints, health, keys, models, operations, storage
+from endpoints.api.views import batches, endpoints, health, keys, models, operations, storage
 from endpoints.names import ID
 
 _PLACE = rf"projects/(?P<project>{ID})/locations/(?P<location>{ID})"
 _PARENT = rf"(?P<api_version>v1|v1beta1)/{_PLACE}"
 _MODEL = rf"{_PARENT}/models/(?P<model>{ID})(?:@(?P<version>[\w.-]+))?"
 _ENDPOINT = rf"{_PARENT}/endpoints/(?P<endpoint>{ID})"
+_JOB = rf"{_PARENT}/batchPredictionJobs/(?P<job>[0-9]+)"
+_BUCKET = rf"storage/v1/b/(?P<bucket>{ID})"
 _OPERATIONS = (
     rf"(?P<api_version>v1|v1beta1|ui)/{_PLACE}"
     rf"(?:/endpoints/(?P<endpoint>{ID})|/models/(?P<model>{ID}))?/operations"
@@ -31,12 +33,21 @@ urlpatterns = [
     _route(rf"{_ENDPOINT}:mutateDeployedModel", endpoints.MutateDeployedModel),
     _route(rf"{_ENDPOINT}:undeployModel", endpoints.UndeployModel),
     _route(rf"{_ENDPOINT}/logs", endpoints.Logs),
+    _route(rf"{_PARENT}/batchPredictionJobs", batches.BatchJobs),
+    _route(_JOB, batches.BatchJob),
+    _route(rf"{_JOB}:cancel", batches.CancelBatchJob),
     _route(_OPERATIONS, operations.Operations),
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+)", operations.Operation),
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):wait", operations.WaitOperation),
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):cancel", operations.CancelOperation),
     _route(r"v1/keys", keys.Keys),
     _route(rf"v1/keys/(?P<name>{ID})", keys.Key),
-    _route(rf"upload/storage/v1/b/(?P<bucket>{ID})/o", storage.UploadObject),
+    _route(r"v1/addresses", health.Addresses),
+    _route(r"storage/v1/b", storage.Buckets),
+    _route(_BUCKET, storage.Bucket),
+    _route(rf"{_BUCKET}/o", storage.Objects),
+    _route(rf"(?:download/)?{_BUCKET}/o/(?P<name>.+)", storage.Object),
+    _route(rf"upload/{_BUCKET}/o", storage.UploadObject),
+    _route(r"openapi\.json", health.Document),
     _route(r"readyz", health.Ready),
 ]

@@ -1,5 +1,6 @@
 """The tables. They are the truth: a message only makes something happen sooner."""
 
+from endpoints.models.batches import BatchJob, Shard
 from endpoints.models.catalogue import Alias, Artifact, Model, Version
 from endpoints.models.fleet import Gateway, Lease, LogLine, Replica, Revision, Worker
 from endpoints.models.keys import Key
@@ -9,6 +10,7 @@ from endpoints.models.serving import DeployedModel, Endpoint
 __all__ = [
     "Alias",
     "Artifact",
+    "BatchJob",
     "DeployedModel",
     "Endpoint",
     "Gateway",
@@ -19,6 +21,7 @@ __all__ = [
     "Operation",
     "Replica",
     "Revision",
+    "Shard",
     "Version",
     "Worker",
 ]

@@ -18,11 +18,12 @@ class Operation(Resource):
         DEPLOY_MODEL = "DeployModel"
         MUTATE_DEPLOYED_MODEL = "MutateDeployedModel"
         UNDEPLOY_MODEL = "UndeployModel"
+        DELETE_BATCH_JOB = "DeleteBatchPredictionJob"
 
     operation_id = models.CharField(unique=True, max_length=19, default=new_id)
     kind = models.CharField(max_length=32, choices=Kind)
     subject = models.CharField(max_length=80)
-    """What it is about, within its parent: "models/ID" or "endpoints/ID"."""
+    """What it is about, within its parent: "models/ID", "endpoints/ID" or nothing."""
     api_version = models.CharField(max_length=8, default="v1")
     """Google's SDK wants the result typed in the version that asked."""
     request = models.JSONField(default=dict)
@@ -42,4 +43,6 @@ class Operation(Resource):
 
     @property
     def name(self) -> str:
-        return f"{self.parent}/{self.subject}/operations/{self.operation_id}"
+        return "/".join(
+            filter(None, (str(self.parent), self.subject, "operations", self.operation_id))
+        )

@@ -42,11 +42,12 @@ def register_worker(name: str, cores: int) -> Worker:
 
 
 def withdraw_worker(worker: Worker) -> int:
-    """Take a worker's replicas out of the routes, and free its imports for others."""
+    """Take a worker's replicas out of the routes, and free its imports and shards for others."""
     with revisions.change() as revision:
         report_worker(worker, warm=False)
         worker.replicas.update(address="", pid=None)
         worker.operations.filter(done=False).update(worker=None)
+        worker.shards.filter(done=False).update(worker=None)
     return revision
 
 

@@ -1,6 +1,5 @@
 """From an upload request to a version. A worker does the middle part, as a task."""
 
-import logging
 import shutil
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,19 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from celery import current_app
 from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
-from kombu.exceptions import OperationalError
 
 from endpoints import artifacts, staging
 from endpoints.errors import ApiError, Code
-from endpoints.models import Artifact, Model, Operation, Version
+from endpoints.models import Artifact, BatchJob, Model, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, Parent, VersionName
-from endpoints.services import fleet, operations, revisions, versions
-
-logger = logging.getLogger(__name__)
+from endpoints.services import fleet, operations, revisions, tasks, versions
 
 TASK = "roost.import_version"
 MAX_ATTEMPTS = 3
@@ -54,7 +49,7 @@ def upload(
         operation = operations.begin(
             Operation.Kind.UPLOAD_MODEL, parent, f"models/{model_id}", api_version, request=request
         )
-        transaction.on_commit(partial(_send, operation.pk))
+        transaction.on_commit(partial(tasks.send, TASK, operation.pk))
     return operation
 
 
@@ -66,13 +61,6 @@ def _existing_model(parent: Parent, model_id: str, new_model: bool) -> Model | N
         message = f"Model {name} exists. To add a version, name it as parentModel."
         raise ApiError(Code.ALREADY_EXISTS, message)
     return None
-
-
-def _send(operation_pk: int) -> None:
-    try:
-        current_app.send_task(TASK, [operation_pk], retry=False)
-    except (OperationalError, OSError) as error:
-        logger.warning("The broker did not take an import, which will be sent again: %s", error)
 
 
 def _pending() -> QuerySet[Operation]:
@@ -152,7 +140,7 @@ def resend_lost() -> None:
     waiting = _pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
     for operation_pk in waiting.order_by("pk").values_list("pk", flat=True)[:10]:
         Operation.objects.filter(pk=operation_pk).update(update_time=timezone.now())
-        _send(operation_pk)
+        tasks.send(TASK, operation_pk)
 
 
 def collect_garbage() -> None:
@@ -165,6 +153,9 @@ def collect_garbage() -> None:
             unused.delete()
     folders = list(artifacts.scratch_root().glob("*"))  # Listed first: a new import is then safe.
     running = set(_pending().values_list("operation_id", flat=True))
+    running |= set(
+        BatchJob.objects.filter(state__in=BatchJob.ACTIVE).values_list("job_id", flat=True)
+    )
     for folder in folders:
         if folder.name.partition("-")[0] not in running:
             shutil.rmtree(folder, ignore_errors=True)

@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from django.db.models import QuerySet
-
 from endpoints.errors import failed_precondition, invalid, not_found
-from endpoints.models import Alias, DeployedModel, Operation, Version
+from endpoints.models import Alias, BatchJob, DeployedModel, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, VersionName
 from endpoints.services import edits, operations, revisions
 
@@ -68,7 +66,7 @@ def delete_model(name: VersionName, api_version: str) -> Operation:
         raise invalid("This deletes the whole model. For one version, call :deleteVersion.")
     with revisions.change():
         model = find(name).model
-        _refuse_if_deployed(DeployedModel.objects.filter(version__model=model))
+        _refuse_if_in_use(model.versions.all())
         model.delete()
         return _deleted(Operation.Kind.DELETE_MODEL, name, api_version)
 
@@ -80,14 +78,16 @@ def delete_version(name: VersionName, api_version: str) -> Operation:
             raise failed_precondition(
                 "This is the default version: make another the default, or delete the model."
             )
-        _refuse_if_deployed(version.deployed_models.all())
+        _refuse_if_in_use([version])
         version.delete()
         return _deleted(Operation.Kind.DELETE_MODEL_VERSION, name, api_version)
 
 
-def _refuse_if_deployed(deployed_models: QuerySet[DeployedModel]) -> None:
-    if deployed := deployed_models.first():
+def _refuse_if_in_use(versions: Iterable[Version]) -> None:
+    if deployed := DeployedModel.objects.filter(version__in=versions).first():
         raise failed_precondition(f"It is deployed on {deployed.endpoint.name}: undeploy it first.")
+    if job := BatchJob.objects.filter(version__in=versions, state__in=BatchJob.ACTIVE).first():
+        raise failed_precondition(f"{job.name} is using it: wait for that, or cancel it.")
 
 
 def _deleted(kind: Operation.Kind, name: VersionName, api_version: str) -> Operation:

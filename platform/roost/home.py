@@ -37,6 +37,10 @@ class Home:
         return self.tls / "address"
 
     @property
+    def grpc_port(self) -> Path:
+        return self.tls / "grpc-port"
+
+    @property
     def broker(self) -> Path:
         return self.root / "broker"
 

@@ -1,6 +1,7 @@
 """Brings a home up to date: the tables, the first key and the certificate."""
 
 import os
+import ssl
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -25,3 +26,11 @@ def migrate(new_admin_key: bool) -> None:
         keys.set_first_key(secret)
     tls.issue(settings.HOME.tls, urlsplit(f"//{settings.HTTPS_ADDRESS}").hostname or "localhost")
     write_private(settings.HOME.https_address, settings.HTTPS_ADDRESS.encode())
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+            settings.TLS_CERTIFICATE, settings.TLS_KEY, ""
+        )
+    except OSError as error:
+        raise invalid(
+            f"ROOST_TLS_CERTIFICATE and ROOST_TLS_KEY are not a usable pair: {error}."
+        ) from None

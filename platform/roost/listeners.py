@@ -6,6 +6,7 @@ import socket
 from click import ClickException
 
 BACKLOG = 4096
+GRPC_PORT = 8500
 _EVERYWHERE = ("0.0.0.0", "::", "")
 
 
@@ -28,6 +29,18 @@ def bind(host: str, port: int, option: str) -> socket.socket:
             raise ClickException(f"Port {port} is in use: choose another with {option}.") from None
         raise ClickException(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
     return bound
+
+
+def grpc_address(host: str, port: int | None, option: str) -> str:
+    """gRPC binds for itself. With no port named it has the usual one, or any if that is taken."""
+    try:
+        probe = bind(host, GRPC_PORT if port is None else port, option)
+    except ClickException:
+        if port is not None:
+            raise
+        probe = bind(host, 0, option)
+    with probe:
+        return address_of(probe, host, host or "0.0.0.0")
 
 
 def address_of(listener: socket.socket, host: str, instead_of_everywhere: str) -> str:

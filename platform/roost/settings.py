@@ -24,8 +24,17 @@ ENVIRONMENTS = Path(os.environ.get("ROOST_ENVIRONMENTS") or HOME.root / "environ
 SCRATCH = HOME.root / "scratch"
 FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
 REDIS_URL = os.environ.get("ROOST_REDIS_URL")
+_ADDRESS = r"([\w.-]+|\[[\w:]+\])(:\d+)?"
 _LAST_ADDRESS = HOME.https_address.read_text() if HOME.https_address.exists() else "127.0.0.1:8443"
-HTTPS_ADDRESS = _setting("ROOST_HTTPS_ADDRESS", _LAST_ADDRESS, r"([\w.-]+|\[[\w:]+\])(:\d+)?")
+HTTPS_ADDRESS = _setting("ROOST_HTTPS_ADDRESS", _LAST_ADDRESS, _ADDRESS)
+_GRPC_PORT = HOME.grpc_port.read_text() if HOME.grpc_port.exists() else "8500"
+GRPC_ADDRESS = _setting(
+    "ROOST_GRPC_ADDRESS", f"{re.sub(r':[0-9]+$', '', HTTPS_ADDRESS)}:{_GRPC_PORT}", _ADDRESS
+)
+TLS_CERTIFICATE = Path(os.environ.get("ROOST_TLS_CERTIFICATE") or HOME.tls / "server.pem")
+TLS_KEY = Path(os.environ.get("ROOST_TLS_KEY") or TLS_CERTIFICATE)
+GRPC_CERTIFICATE = Path(os.environ.get("ROOST_TLS_CERTIFICATE") or HOME.tls / "grpc.pem")
+GRPC_KEY = Path(os.environ.get("ROOST_TLS_KEY") or GRPC_CERTIFICATE)
 MAX_BODY_BYTES = int(_setting("ROOST_MAX_BODY_MB", "32", r"[1-9]\d{0,2}|[12]\d{3}")) << 20
 GATEWAY_OPTIONS = os.environ.get("ROOST_GATEWAY_OPTIONS", "{}")  # From `roost tfserving`.
 
@@ -44,7 +53,9 @@ DATABASES = {"default": dj_database_url.parse(_DATABASE_URL) if _DATABASE_URL el
 
 INSTALLED_APPS = ["endpoints"]
 ROOT_URLCONF = "roost.urls"
-ALLOWED_HOSTS = ["*"]  # Every call carries a key, and no reply is built from the Host header.
+ALLOWED_HOSTS = [
+    "*"
+]  # Every call carries a key, and only an upload's own next step names the host.
 TIME_ZONE = "UTC"
 USE_I18N = False
 

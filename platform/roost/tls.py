@@ -1,4 +1,4 @@
-"""A local certificate authority, and the gateway's certificate from it."""
+"""A local certificate authority, and the gateway's certificates."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ Key = ec.EllipticCurvePrivateKey
 
 
 def issue(folder: Path, host: str) -> None:
-    """Write a fresh `server.pem` for a host and for loopback."""
+    """For a host and for loopback: `server.pem`, `grpc.pem`, and `ca.pem` to trust both by."""
     hosts = list(dict.fromkeys(["localhost", "127.0.0.1", "::1", host]))
     authority, authority_key = _authority(folder, [_name(each, as_range=True) for each in hosts])
     key = ec.generate_private_key(ec.SECP256R1())
@@ -35,6 +35,28 @@ def issue(folder: Path, host: str) -> None:
         .sign(authority_key, hashes.SHA256())
     )
     write_private(folder / "server.pem", _to_pem(certificate, key))
+    trusted = authority, _for_grpc(folder, list(map(_name, hosts)))
+    write_private(folder / "ca.pem", b"".join(each.public_bytes(_PEM) for each in trusted))
+
+
+def _for_grpc(folder: Path, names: list[x509.GeneralName]) -> x509.Certificate:
+    """It vouches for itself alone. gRPC's BoringSSL refuses an authority limited to addresses."""
+    path = folder / "grpc.pem"
+    if path.exists():
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
+        known = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        if set(names) <= set(known):
+            return certificate
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _draft("Roost gRPC", key, AUTHORITY_LIFE)
+        .issuer_name(_subject("Roost gRPC"))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    write_private(path, _to_pem(certificate, key))
+    return certificate
 
 
 def _authority(folder: Path, names: list[x509.GeneralName]) -> tuple[x509.Certificate, Key]:
@@ -56,7 +78,6 @@ def _authority(folder: Path, names: list[x509.GeneralName]) -> tuple[x509.Certif
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
         .sign(key, hashes.SHA256())
     )
-    write_private(folder / "ca.pem", certificate.public_bytes(_PEM))
     write_private(path, _to_pem(certificate, key))
     return certificate, key
 

@@ -16,7 +16,7 @@ from click import ClickException, echo
 
 from endpoints.policies import restarts
 from roost.home import Home, write_private
-from roost.listeners import address_of, listen
+from roost.listeners import address_of, grpc_address, listen
 from workers.link import KEEP_FREED_MEMORY
 
 START_TIMEOUT_S = 180
@@ -65,16 +65,19 @@ class Service:
             self.process.wait()
 
 
-def up(home: Home, host: str, port: int, tls_port: int, demo: bool) -> None:
+def up(home: Home, host: str, port: int, tls_port: int, grpc_port: int | None, demo: bool) -> None:
     with running(home) as stack:
         plain = stack.enter_context(listen(host, port, "--port"))
         secure = stack.enter_context(listen(host, tls_port, "--tls-port"))
         address = address_of(plain, host, "127.0.0.1")
         os.environ.setdefault("ROOST_HTTPS_ADDRESS", address_of(secure, host, socket.gethostname()))
+        grpc = grpc_address(host, 0 if grpc_port is None and not port else grpc_port, "--grpc-port")
+        write_private(home.grpc_port, grpc.rpartition(":")[2].encode())
         write_private(home.url, f"http://{address}".encode())
-        services = [*start_back_end(stack), start_gateway(stack, plain, secure)]
+        services = [*start_back_end(stack), start_gateway(stack, plain, secure, grpc)]
         wait_until_ready(address, services)
         echo(f"Roost is ready at http://{address} and https://{os.environ['ROOST_HTTPS_ADDRESS']}")
+        echo(f"Its gRPC, with TLS, is at {grpc}")
         echo(f"Its home is {home.root}")
         if demo:
             os.environ.pop("ROOST_URL", None)  # The demo is for this installation.
@@ -100,11 +103,13 @@ def start_back_end(stack: ExitStack) -> list[Service]:
     return [_start(stack, name, "--name=local") for name in ("worker", "control")]
 
 
-def start_gateway(stack: ExitStack, *listeners: socket.socket) -> Service:
+def start_gateway(
+    stack: ExitStack, plain: socket.socket, secure: socket.socket, grpc: str
+) -> Service:
     """The listeners stay open here too, so that callers queue while a gateway restarts."""
-    sockets = [listener.fileno() for listener in listeners]
+    sockets = [plain.fileno(), secure.fileno()]
     return _start(
-        stack, "gateway", "--name=local", "--sockets", *map(str, sockets), pass_fds=sockets
+        stack, "gateway", "--name=local", "--sockets", *map(str, sockets), grpc, pass_fds=sockets
     )
 
 

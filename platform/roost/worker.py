@@ -8,8 +8,7 @@ from celery.exceptions import SecurityWarning
 
 from roost.celery import app
 from workers.node.bootstep import SupervisorStep
-
-CONCURRENT_IMPORTS = 2
+from workers.node.supervisor import CONCURRENT_IMPORTS, count_cores
 
 
 def run(name: str) -> None:
@@ -23,7 +22,8 @@ def run(name: str) -> None:
         hostname=f"roost@{name}",
         # Tasks only wait on children, and they share the supervisor's warm parent.
         pool_cls="threads",
-        concurrency=CONCURRENT_IMPORTS,
+        concurrency=CONCURRENT_IMPORTS
+        + count_cores(),  # A batch job may take a task for each core.
         without_gossip=True,
         without_heartbeat=True,
         without_mingle=True,

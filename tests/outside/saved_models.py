@@ -111,6 +111,8 @@ def many_signatures():
         ),
         constant=(lambda x: {"twice": 2 * x, "pair": tf.constant([7.0, 8.0])}, numbers),
         centre=(lambda x: {"y": x - tf.reduce_mean(x)}, numbers),
+        brightest=(lambda x: {"y": x / tf.maximum(tf.reduce_max(x), 1e6)}, numbers),
+        plain=(lambda x: {"y": tf.reduce_sum(x, 1)}, spec("x", [None, 2])),
         scale=(lambda x, by: {"y": x * by}, numbers, spec("by", [])),
         split=(
             lambda text: {"words": tf.strings.split(text).to_tensor()},
@@ -148,6 +150,16 @@ def first_generation():
         tf.compat.v1.saved_model.simple_save(session, str(folder / "squares"), {"x": x}, {"y": y})
 
 
+def broken():
+    save(
+        "not_a_number",
+        serving_default=(
+            lambda x: {"y": tf.debugging.check_numerics(x * np.nan, "bad")},
+            spec("x", [None]),
+        ),
+    )
+
+
 def numbered():
     def times(factor):
         return lambda x: {"y": x * factor}
@@ -158,6 +170,6 @@ def numbered():
         save(f"times{factor}", module, serving_default=(times(module.factor), spec("x", [None])))
 
 
-for build in (keras_models, many_signatures, closed_forms, first_generation, numbered):
+for build in (keras_models, many_signatures, closed_forms, first_generation, broken, numbered):
     build()
 (folder / "answers.json").write_text(json.dumps(answers))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workers.node.needs import TENSORFLOW
 
+OUTSIDE = Path(__file__).parents[1] / "outside"
 _UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
@@ -25,12 +26,18 @@ def tensorflow_environment(folder, *packages):
     return python
 
 
-def run_outside(python, script, *arguments):
+def sdk_environment(folder):
+    """With what `roost.connect` needs too, whose code `run_outside` puts on the path."""
+    packages = "google-cloud-aiplatform==2.13.0 aiohttp requests-toolbelt click platformdirs pytest"
+    return environment_with(folder, *packages.split())
+
+
+def run_outside(python, script, *arguments, **variables):
     """Run one of `tests/outside`, which fails by an assertion of its own."""
     inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     done = subprocess.run(
-        [python, "-P", Path(__file__).parents[1] / "outside" / script, *map(str, arguments)],
-        env=inherited | {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_HOME": str(python.parent)},
+        [python, "-P", OUTSIDE / script, *map(str, arguments)],
+        env=inherited | {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_HOME": str(python.parent)} | variables,
         capture_output=True,
         text=True,
         timeout=300,

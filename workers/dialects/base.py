@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from workers.link import CallHead
-from workers.tensors import Rows, Tensors
+from workers.tensors import WHOLE, Rows, Tensors, take_rows
 
 Body = bytes | Iterator[bytes]
 """An iterator is a reply that is streamed."""
@@ -29,6 +29,13 @@ class Part(Protocol):
     method: str
     rows: int
     wish: Any
+
+
+def each_part(outputs: Tensors, parts: Sequence[Part]) -> Iterator[tuple[Part, Tensors]]:
+    end = 0
+    for part in parts:
+        start, end = end, end + part.rows
+        yield part, outputs if part.rows == WHOLE else take_rows(outputs, start, end)
 
 
 class Typed(bytes):

@@ -88,7 +88,7 @@ def dates_in(texts: Sequence[str | None]) -> tuple[Dtype, list[str | None]] | No
 
 
 def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], Any]:
-    if field.dtype == "string":
+    if field.dtype in ("bytes", "string"):
         return _text_reader(field.categories)
     if field.dtype == "any" and not field.unused and (guess := guess_dtype(cells, marks)) != "any":
         return _reader(cells, Field("", guess), marks)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from workers.dialects import npy, tables
-from workers.dialects.base import Decoded, Dialect, Part, Served
+from workers.dialects.base import Decoded, Describing, Dialect, Part, Served, each_part
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
 from workers.dialects.tfserving.predict import PredictDialect
 from workers.dialects.vertex import VertexDialect, for_json
+from workers.errors import BadRequest, NoSuchRoute
 from workers.link import CallHead
 from workers.signature import Signature
-from workers.tensors import Tensors, as_batch, count_rows, take_rows
+from workers.tensors import Tensors, as_batch, count_rows
 
 _CSV_TYPES = ("text/csv", "application/csv", "text/tab-separated-values")
 _NPY_TYPES = ("application/x-npy", "application/npy")
@@ -21,6 +22,7 @@ _TAKEN_FOR_JSON = ("", "application/json", "application/x-www-form-urlencoded")
 
 
 _BY_VERB = {
+    "directPredict": "direct.DirectDialect",
     "oip.infer": "open_inference.infer.InferDialect",
     "oip.metadata": "open_inference.metadata.MetadataDialect",
     "oip.config": "open_inference.metadata.MetadataDialect",
@@ -37,6 +39,16 @@ _BY_VERB = {
 
 
 def dialect_for(signature: Signature, head: CallHead, served: Served | None = None) -> Dialect:
+    if head.verb == "invoke":
+        route = head.request.partition("\r")[0].partition("?")[0]
+        if route == "GET /health":
+            return _Healthy()
+        if route != "POST /predict":
+            raise NoSuchRoute("This model has only the routes POST /predict and GET /health")
+    elif head.verb == "chat" and signature.layout != "body":
+        raise BadRequest("Only a server or a predictor of your own can answer chat completions")
+    if head.verb in ("invoke", "chat"):
+        head = head._replace(verb="streamRawPredict")
     if head.verb in _BY_VERB:
         module, _, name = _BY_VERB[head.verb].rpartition(".")
         kind = getattr(import_module(f"workers.dialects.{module}"), name)
@@ -52,9 +64,13 @@ def dialect_for(signature: Signature, head: CallHead, served: Served | None = No
     accept = next((kind for kind in accepted if kind in (*_WRITERS, "application/json")), "")
     if content_type in _READERS or accept in _WRITERS:
         return FileDialect(signature, head.method, content_type, accept)
-    if head.verb == "rawPredict" and signature.signature_defs:  # As Vertex's own images have it.
+    if head.verb != "predict" and signature.signature_defs:  # As Vertex's own images have it.
         return PredictDialect(signature, head, served or Served())
     return VertexDialect(signature, head.method)
+
+
+class _Healthy(Describing):
+    answer = b"{}"
 
 
 def _bare(media_type: str) -> str:
@@ -91,8 +107,4 @@ class FileDialect(VertexDialect):
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
         if self._write is None:
             return super().encode(outputs, parts)
-        outputs, bodies, end = for_json(outputs), [], 0
-        for part in parts:
-            start, end = end, end + part.rows
-            bodies.append(self._write(take_rows(outputs, start, end)))
-        return bodies
+        return [self._write(own) for _, own in each_part(for_json(outputs), parts)]

@@ -14,6 +14,7 @@ from workers.signature import Field
 from workers.tensors import Array, of_objects
 
 MAX_RANK = 32
+MAX_EMPTY_ROWS = 1_000_000
 _LENGTH = struct.Struct("<I")
 
 
@@ -66,10 +67,9 @@ def free_shape(value: Any) -> tuple[None, ...]:
 def reshape(flat: Array, shape: Sequence[int], name: str) -> Array:
     if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(shape) != flat.size:
         raise BadRequest(f"{name[:80]!r} has {flat.size:,} values, and the shape {[*shape[:8]]}")
-    try:
-        return flat.reshape(shape)
-    except ValueError as error:  # One size is zero, and another absurd.
-        raise BadRequest(f"{name[:80]!r} has no sound shape: {error}") from None
+    if math.prod(filter(None, shape)) > max(flat.size, MAX_EMPTY_ROWS):
+        raise BadRequest(f"{name[:80]!r} is empty, and has over {MAX_EMPTY_ROWS:,} rows of nothing")
+    return flat.reshape(shape)
 
 
 def from_bytes(content: bytes | memoryview, dtype: str, name: str) -> Array:

@@ -47,14 +47,16 @@ def output_name(name: str, signature: Signature, method: str) -> str:
 
 def fit(arrays: Mapping[str, Array], signature: Signature, method: str) -> tuple[str, Tensors]:
     """One array may have any name if it is the model's only input, or holds all of its columns."""
+    if not arrays and signature.for_method(method).inputs:
+        raise BadRequest("The request has no inputs")
     if signature.signature_defs:
         return method, as_batch(signature, method, _for_definition(arrays, signature, method))
     if (
         not arrays
         or len(sizes := {array.shape[:1] for array in arrays.values()}) > 1
-        or () in sizes
+        or {(), (0,)} & sizes
     ):
-        raise BadRequest("The inputs must all have the same first size, which counts the rows")
+        raise BadRequest("The inputs must all have the same first size, of one row or more")
     names = [field.name for field in signature.inputs]
     (name, first), *others = arrays.items()
     if not others and (name not in names or signature.layout != "columns"):

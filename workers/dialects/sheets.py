@@ -28,6 +28,7 @@ class Sheet(NamedTuple):
     header: list[str] | None
     lines: list[Line]
     separator: str
+    header_line: int = 0
 
 
 def fold(name: str) -> str:
@@ -35,12 +36,14 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
-def read_sheet(body: bytes, width: int | None, is_header: Callable[[Sequence[str]], bool]) -> Sheet:
-    """Whatever comes before the header is a title. With no header, every line is a row."""
-    try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadRequest(f"The CSV is not UTF-8 ({error.reason} at byte {error.start})") from None
+def read_sheet(
+    body: bytes, width: int | None, is_header: Callable[[Sequence[str]], bool], strict: bool = True
+) -> Sheet:
+    """Whatever comes before the header is a title. With no header, every line is a row.
+
+    A body that is only the start of a file cannot be `strict`, since it may end inside quotes.
+    """
+    text = _decoded(body)
 
     def fit(separator: str) -> tuple[bool, bool, int]:
         sample = list(islice(_lines(text, separator, strict=False), _SAMPLE_LINES))
@@ -52,12 +55,27 @@ def read_sheet(body: bytes, width: int | None, is_header: Callable[[Sequence[str
         return has_header, usual == width, count * (usual > 1) or separator == ","
 
     separator = max(_SEPARATORS, key=fit)
-    lines = list(_lines(text, separator, strict=True))
+    lines = list(_lines(text, separator, strict))
     for at, line in enumerate(lines[:MAX_TITLE_LINES]):
         # A title is narrower than the header. A line as wide is a row, and is never dropped.
         if is_header(line.cells) and all(_filled(t) < _filled(line) for t in lines[:at]):
-            return Sheet([cell.strip() for cell in line.cells], lines[at + 1 :], separator)
+            return Sheet(
+                [cell.strip() for cell in line.cells], lines[at + 1 :], separator, line.number
+            )
     return Sheet(None, lines, separator)
+
+
+def lines_of(block: bytes, separator: str, first_number: int) -> list[Line]:
+    """Of some whole records from the middle of a file."""
+    found = _lines(_decoded(block), separator, strict=False)
+    return [Line(first_number - 1 + number, cells) for number, cells in found]
+
+
+def _decoded(body: bytes) -> str:
+    try:
+        return body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadRequest(f"The CSV is not UTF-8 ({error.reason} at byte {error.start})") from None
 
 
 def _filled(line: Line) -> int:

@@ -64,6 +64,12 @@ def _by_name(signature: Signature) -> bool:
 
 
 def open_sheet(body: bytes, signature: Signature) -> Sheet:
+    if not (sheet := find_sheet(body, signature)).lines:
+        raise BadRequest("The CSV has no rows")
+    return sheet
+
+
+def find_sheet(body: bytes, signature: Signature, strict: bool = True) -> Sheet:
     fields = _flat_fields(signature)
     wanted = {fold(field.name) for field in fields if not field.unused}
 
@@ -79,10 +85,9 @@ def open_sheet(body: bytes, signature: Signature) -> Sheet:
         return numeric and wordy and len(words) >= max(len(fields), 1 + (not fields))
 
     by_name = bool(fields) and _by_name(signature)
-    sheet = read_sheet(body, len(fields) or None, names_columns if by_name else holds_no_number)
-    if not sheet.lines:
-        raise BadRequest("The CSV has no rows")
-    return sheet
+    return read_sheet(
+        body, len(fields) or None, names_columns if by_name else holds_no_number, strict
+    )
 
 
 def columns_of(sheet: Sheet, width: int) -> list[tuple[str, ...]]:
@@ -166,10 +171,10 @@ def _text_columns(array: Array) -> Iterator[list[str]]:
             numbers = json_text.write(np.ascontiguousarray(column)).decode()
             yield numbers[1:-1].replace('"', "").split(",")
         else:
-            yield [_inert(value) for value in column.tolist()]
+            yield [inert(value) for value in column.tolist()]
 
 
-def _inert(value: Any) -> str:
+def inert(value: Any) -> str:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return json_text.write(value).decode()

@@ -155,7 +155,7 @@ def _number(value: Any) -> float:
     if value is None:
         return math.nan
     try:
-        return NON_FINITE[value] if type(value) is str else float(value)
+        return NON_FINITE[value] if type(value) in (bytes, str) else float(value)
     except (KeyError, TypeError, OverflowError):
         raise ValueError("a number") from None
 

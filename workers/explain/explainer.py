@@ -51,6 +51,8 @@ class Explainer:
         self._signature = runtime.signature
         self._spec = spec
         some = examples and examples[:: math.ceil(len(examples) / MAX_EXAMPLES)]
+        if some and any(None in field.shape for field in self._signature.inputs):
+            some = some[:1]  # They may differ in size, and then none is typical.
         self._examples = self._to_tensors(some) if some else None
         self._gradients: dict[str, Gradients] = {}
         self._setups: dict[str, Setup] = {}

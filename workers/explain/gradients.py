@@ -67,8 +67,8 @@ class Slopes:
         shape = np.shape(self._form.inputs[self._names[0]])  # type: ignore[arg-type]
         if len(self._names) > 1 or len(shape) not in (2, 3):
             raise BadRequest("XRAI explains one input, of height, width and perhaps channels")
-        if shape[0] * shape[1] > regions.MAX_PIXELS:
-            raise BadRequest(f"XRAI takes images of up to {regions.MAX_PIXELS:,} pixels")
+        if max(shape[:2]) > regions.MAX_SIDE:
+            raise BadRequest(f"XRAI takes images of up to {regions.MAX_SIDE} pixels a side")
         return shape
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from workers.explain.turns import Turns
 from workers.tensors import Array
 
-MAX_PIXELS = 512 * 512
+MAX_SIDE = 512
 
 # The paper's settings, which are for a side of 224 pixels. Sizes here follow the image's own.
 _SIDE = 224

@@ -143,9 +143,11 @@ class Child:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
-    def memory_bytes(self) -> int:
+    def memory_bytes(self, with_children: bool = False) -> int:
         with suppress(psutil.Error):
-            return psutil.Process(self.pid).memory_info().rss if self.pid else 0
+            own = [psutil.Process(self.pid)] if self.pid else []
+            own += own[0].children(recursive=True) if own and with_children else []
+            return sum(process.memory_info().rss for process in own)
         return 0
 
     def kill(self, why: str = "") -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import ValidationError, convert, to_builtins
 
-from endpoints import artifacts
+from endpoints import artifacts, containers
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.services.imports import Imported
 from workers.errors import BadRequest, Unservable
@@ -16,9 +16,10 @@ from workers.explain.spec import Spec, read
 from workers.formats import opening_of
 from workers.node import environments, needs
 from workers.node.children import Child, Launch, WarmParent, spawn
-from workers.node.survey import survey
-from workers.orders import Inspect, Inspected, Order, ReadParquet, Ready, Verified, Verify
-from workers.signature import Declaration
+from workers.node.launching import SERVER, find_engine
+from workers.node.survey import listed_in, survey
+from workers.orders import Inspect, Inspected, Order, ReadParquet, Ready, Source, Verified, Verify
+from workers.signature import Declaration, Signature
 
 STEP_TIMEOUT_S = 900
 LAST_WORDS_LINES = 40
@@ -45,9 +46,18 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
     except BadRequest as error:
         raise invalid(f"{error}.") from None
     artifact, plan, probes = (scratch / name for name in ("artifact", "plan", "probes"))
-    artifacts.fetch(request["artifact_uri"], artifact)
+    if request["artifact_uri"]:
+        artifacts.fetch(request["artifact_uri"], artifact)
+    container_spec = request.get("container_spec", {})
     try:
-        source, saved_with, listed, stated = survey(artifact, declaration)
+        if containers.has_server(container_spec):
+            facts = _describe_server(artifact, containers.own_image(container_spec))
+            return Imported(
+                artifact, None, facts | {"explanation_spec": to_builtins(explanation_spec)}
+            )
+        source, saved_with, listed, stated = survey(
+            artifact, declaration, containers.framework(container_spec)
+        )
         examples = _fetch_examples(request.get("examples_uri"), scratch, node)
         own = environments.own_libraries()
         requirements = needs.requirements_for(source.format, saved_with, listed, own)
@@ -56,12 +66,12 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
         raise invalid(str(error)) from None
 
     order = Inspect(str(artifact), source, stated, declaration, examples, str(plan), str(probes))
-    found = _ask(order, spawn(python, threads=1), Inspected, node)
+    found = ask(order, spawn(python, threads=1), Inspected, node)
     no_plan_reason = found.no_plan_reason
     if not no_plan_reason:
         try:
             verify = Verify(str(plan), str(probes), found.signature)
-            verdict = _ask(verify, node.warm_parent.fork, Verified, node)
+            verdict = ask(verify, node.warm_parent.fork, Verified, node)
             no_plan_reason = verdict.no_plan_reason
         except ApiError as error:
             no_plan_reason = f"The plan could not be checked. {error.message}"
@@ -77,6 +87,24 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
     return Imported(artifact, None if no_plan_reason else plan, facts)
 
 
+def _describe_server(artifact: Path, image: str) -> dict[str, Any]:
+    """Nothing is run: a server shows whether it works when it is deployed."""
+    artifact.mkdir(exist_ok=True)
+    if image:
+        find_engine(image)
+    requirements = [] if image else needs.requirements_for(SERVER, {}, listed_in(artifact), {})
+    signature = Signature(
+        interface=image or "A command", layout="body", inputs=(), methods={"predict": ()}
+    )
+    return {
+        "runtime": SERVER,
+        "source": to_builtins(Source("", SERVER)),
+        "environment": to_builtins(environments.choose(requirements, artifact).environment),
+        "signature": to_builtins(signature),
+        "no_plan_reason": "It is a server of its own.",
+    }
+
+
 def _fetch_examples(uri: str | None, scratch: Path, node: Node) -> str | None:
     if not uri:
         return None
@@ -86,12 +114,12 @@ def _fetch_examples(uri: str | None, scratch: Path, node: Node) -> str | None:
             if opening_of(file).startswith(b"PAR1"):
                 # Apart, so that no model's environment has to suit pyarrow.
                 python = environments.choose(["pyarrow"], folder).python
-                _ask(ReadParquet(str(file)), spawn(python, threads=1), Ready, node)
+                ask(ReadParquet(str(file)), spawn(python, threads=1), Ready, node)
             return str(file)
     raise invalid(f"{uri} is a folder, and the examples must be one file.")
 
 
-def _ask(order: Order, launch: Launch, expected: type[T], node: Node) -> T:
+def ask(order: Order, launch: Launch, expected: type[T], node: Node) -> T:
     changed = threading.Event()
     child = Child(order, launch, changed.set)
     try:

@@ -1,6 +1,5 @@
 """One replica's place on a worker: started, restarted with back-off, drained."""
 
-import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -15,15 +14,13 @@ from msgspec import convert
 
 from endpoints import artifacts
 from endpoints.background import Every
-from endpoints.models import DeployedModel, LogLine, Replica
+from endpoints.models import LogLine, Replica
 from endpoints.policies import restarts
 from workers.errors import BadRequest, Unservable
-from workers.explain.spec import Spec, read
-from workers.node import environments
-from workers.node.children import Child, Launch, Python, WarmParent, spawn
+from workers.node import environments, launching
+from workers.node.children import OWN_PYTHON, Child, Python, WarmParent
 from workers.node.environments import Environment
-from workers.orders import Failed, Ready, Serve, Source
-from workers.signature import Signature
+from workers.orders import Failed, Ready, Unwell
 
 LOAD_TIMEOUT_S = 600
 MEMORY_CHECK_S = 0.2
@@ -51,6 +48,7 @@ class Slot:
         # A plan runs none of the user's code, and hundreds of them should cost nothing when idle.
         watched = row.deployed_model.memory_limit_mb or not row.deployed_model.version.plan_id
         self._memory_due = Every(MEMORY_CHECK_S) if watched else bool
+        self._has_server = row.deployed_model.version.runtime == launching.SERVER
         self._failures = 0
         self._start_at = 0.0
         self._kill_at: float | None = None
@@ -64,9 +62,15 @@ class Slot:
         elif child.ended:
             self._reap(child)
             self._fail(child.failure(), lasted_s=now - child.started_at)
-        elif self._memory_due() and child.memory_bytes() > self._memory_limit_bytes():
+        elif (
+            self._memory_due() and child.memory_bytes(self._has_server) > self._memory_limit_bytes()
+        ):
             limit_mb = self._memory_limit_bytes() >> 20
             child.kill(f"The model's process passed its memory limit of {limit_mb:,} MB.")
+        elif isinstance(child.outcome, Unwell):
+            if self.status["address"]:
+                self.status["address"] = ""
+                self._note("It fails its health probe, and gets no requests until it passes.")
         elif self.status["address"]:
             return
         elif isinstance(child.outcome, Ready):
@@ -85,7 +89,7 @@ class Slot:
             self._reap(child)
             self._note("Stopped.")
             return True
-        if self._kill_at is None and isinstance(child.outcome, Ready):
+        if self._kill_at is None and isinstance(child.outcome, Ready | Unwell):
             self._kill_at = now + drain_s
             child.terminate()
         elif self._kill_at is None or now >= self._kill_at:
@@ -109,32 +113,18 @@ class Slot:
         return (self.row.deployed_model.memory_limit_mb or 0) << 20 or DEFAULT_MEMORY_BYTES
 
     def _start(self, threads: int) -> None:
-        version = self.row.deployed_model.version
-        artifact = artifacts.path_of(version.artifact_id)
+        deployed = self.row.deployed_model
+        version, name = deployed.version, deployed.endpoint.endpoint_id
         try:
-            if version.plan_id:
-                launch: Launch = self._warm_parent.fork
-            elif python := self._python(convert(version.environment, Environment), artifact):
-                launch = spawn(python, threads)
-            else:
-                return
-            # Never reused, so that a gateway with old routes cannot reach another model.
-            self._address = str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}")
-            shutil.rmtree(self._scratch, ignore_errors=True)
-            self._scratch.mkdir(parents=True)
-            order = Serve(
-                artifact=str(artifact),
-                source=convert(version.source, Source),
-                plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
-                signature=convert(version.signature, Signature),
-                name=self.row.deployed_model.endpoint.endpoint_id,
-                version=str(version.number),
-                address=self._address,
-                threads=threads,
-                scratch=str(self._scratch),
-                explanation_spec=_explanation_spec(self.row.deployed_model),
+            environment, artifact = (
+                convert(version.environment, Environment),
+                artifacts.path_of(version.artifact_id),
             )
-            self._child = Child(order, launch, self._wake)
+            if python := OWN_PYTHON if version.plan_id else self._python(environment, artifact):
+                order, launch = launching.prepare(
+                    deployed, name, python, threads, self._scratch, self._warm_parent
+                )
+                self._address, self._child = order.address, Child(order, launch, self._wake)
         except (BadRequest, Unservable) as error:
             self._fail(Failed(str(error)), lasted_s=0)
         except OSError as error:
@@ -174,12 +164,3 @@ class Slot:
     def _take_output(self) -> None:
         while self._child and self._child.output:
             self._notes.append(self._child.output.popleft())
-
-
-def _explanation_spec(deployed: DeployedModel) -> Spec | None:
-    if deployed.disable_explanations:
-        return None
-    own, inherited = (
-        read(Spec, row.explanation_spec, "explanationSpec") for row in (deployed, deployed.version)
-    )
-    return own.over(inherited)

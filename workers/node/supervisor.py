@@ -9,6 +9,7 @@ from endpoints.services import fleet, revisions
 from workers.node.children import WarmParent
 from workers.node.slots import Slot
 
+CONCURRENT_IMPORTS = 2
 LOGS_PERIOD_S = 0.2
 DRAIN_GRACE_S = 5
 SHUTDOWN_DRAIN_S = 30
@@ -24,6 +25,8 @@ class Supervisor(Follower):
         super().__init__()
         self.warm_parent = WarmParent()
         self.worker = fleet.register_worker(name, count_cores())
+        self.import_places = threading.Semaphore(CONCURRENT_IMPORTS)
+        self.batch_cores = threading.Semaphore(self.worker.cores)
         self.stopping = threading.Event()
         self._slots: dict[int, Slot] = {}
         self._revision: int | None = None

@@ -44,6 +44,11 @@ _MODULES = {
 }
 """The only libraries that a pickle can cause to be installed, and what shows that it uses each."""
 
+_PREBUILT_FILES = {
+    "sklearn": ("model.joblib", "model.pkl"),
+    "xgboost": ("model.bst", "model.joblib", "model.pkl"),
+}
+
 _MLFLOW_FLAVOURS = {
     "sklearn": "pickled_model",
     "xgboost": "data",
@@ -71,9 +76,18 @@ class Survey(NamedTuple):
     """What the artifact says of its own inputs."""
 
 
-def survey(artifact: Path, declaration: Declaration) -> Survey:
+def listed_in(artifact: Path) -> list[str]:
     listed = artifact / "requirements.txt"
-    lines = listed.read_text(errors="replace").splitlines() if listed.exists() else []
+    return listed.read_text(errors="replace").splitlines() if listed.exists() else []
+
+
+def survey(artifact: Path, declaration: Declaration, framework: str = "") -> Survey:
+    """With the `framework` of one of Google's images, it takes the file that the image would."""
+    lines = listed_in(artifact)
+    for name in () if declaration.predictor else _PREBUILT_FILES.get(framework, ()):
+        if (path := artifact / name).is_file() and (known := recognise(path)):
+            source = Source(name, known, bare=framework == "xgboost")
+            return Survey(source, _saved_with(path, known), lines, Declaration())
     if declaration.predictor or (artifact / "predictor.py").exists():
         saved_with: dict[str, str] = {}
         for path in filter(Path.is_file, sorted(artifact.rglob("*"))):

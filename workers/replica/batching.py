@@ -87,6 +87,14 @@ class Failure(NamedTuple):
     message: str
     error: Exception | None = None
 
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        """Of reading a request."""
+        if isinstance(error, BadRequest):
+            return cls(error.status, str(error))
+        traceback.print_exception(error)
+        return cls(500, f"The body could not be read ({summarise(error)}).")
+
 
 class Chunk(NamedTuple):
     content: bytes
@@ -183,6 +191,7 @@ class Batcher:
             except self._runtime.caller_errors as error:
                 return self._refusal(job, inputs, start, error)
             if isinstance(inputs, Whole):
+                _check_size(outputs, 1)
                 _check_instances(outputs, inputs.instances)
             else:
                 check_rows(outputs, rows)
@@ -200,9 +209,7 @@ class Batcher:
         return None
 
     def _gather(self, job: Job, outputs: Tensors, rows: int) -> Result:
-        if sum(array.nbytes for array in outputs.values()) * job.rows > MAX_OUTPUT_BYTES * rows:
-            limit = f"{MAX_OUTPUT_BYTES >> 20} MB"
-            raise BadRequest(f"The predictions would pass {limit}: send fewer instances at once")
+        _check_size(outputs, job.rows / rows)
         job.slices += (outputs,)
         if len(job.slices) * self._slice_rows < job.rows:
             return None
@@ -219,6 +226,16 @@ class Batcher:
         elif job.rows == 1 and signature.layout != "body":
             where = locate(signature, 0)
         return Failure(400, f"{where}: the model refused it ({summarise(error)})", error)
+
+
+def media_type_of(job: Job, body: bytes) -> bytes:
+    return body.media_type if type(body) is Typed else job.dialect.media_type
+
+
+def _check_size(outputs: Tensors, times: float) -> None:
+    if sum(array.nbytes for array in outputs.values()) * times > MAX_OUTPUT_BYTES:
+        limit = f"{MAX_OUTPUT_BYTES >> 20} MB"
+        raise BadRequest(f"The predictions would pass {limit}: send fewer instances at once")
 
 
 def _check_instances(outputs: Tensors, instances: int | None) -> None:

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,12 +14,14 @@ from msgspec import json
 from workers.errors import Unservable, summarise
 from workers.lifeline import die_when_closed
 from workers.orders import (
+    Cut,
     Failed,
     Inspect,
     Order,
     ReadParquet,
     Ready,
     Report,
+    RunPiece,
     Serve,
     Started,
     Verify,
@@ -27,6 +30,7 @@ from workers.orders import (
 from workers.replica.examples import convert_parquet
 from workers.replica.inspection import inspect, verify
 from workers.replica.server import serve
+from workers.servers.spec import Server
 
 
 def obey(lifeline: socket.socket) -> NoReturn:
@@ -51,8 +55,14 @@ def obey(lifeline: socket.socket) -> NoReturn:
                 report(inspect(order))
             case Verify():
                 report(verify(order))
+            case Serve(server=Server()):
+                import_module("workers.servers.relay").serve(order, report)
             case Serve():
                 serve(order, report)
+            case Cut():
+                report(import_module("workers.batch.running").cut(order))
+            case RunPiece():
+                import_module("workers.batch.running").run(order, report)
         status = 0
     except Unservable as error:
         trace = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""

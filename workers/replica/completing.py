@@ -3,8 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from workers.errors import Unservable
-from workers.replica.samples import answered_sample, varied
+from workers.replica.samples import answered_sample, not_row_by_row, varied
 from workers.runtimes.base import Runtime
 from workers.signature import Field, Signature
 from workers.tensors import (
@@ -46,22 +45,26 @@ def complete_signature(runtime: Runtime, examples: Tensors | None) -> Signature:
 def rows_are_independent(runtime: Runtime, method: str, sample: Tensors) -> bool:
     """Whether rows get the same answers together as they get apart."""
     # A model that refuses the varied rows, as unseen categories say, still shows its shapes.
-    for inputs in (varied(sample, INDEPENDENCE_ROWS), join_rows([sample] * INDEPENDENCE_ROWS)):
+    trials = [varied(sample, INDEPENDENCE_ROWS, wildly) for wildly in (False, True)]
+    verdicts = []
+    for inputs in (*trials, join_rows([sample] * INDEPENDENCE_ROWS)):
         rows = count_rows(inputs)
         try:
             together = runtime.run(method, inputs)
             check_rows(together, rows)
             apart = [runtime.run(method, take_rows(inputs, at, at + 1)) for at in range(rows)]
         except RowCountError as error:
-            raise Unservable(f"The model does not give one answer for each row: {error}.") from None
+            raise not_row_by_row(error) from None
         except Exception:
             continue
-        return all(
-            _close(together[name][at : at + 1], answer[name])
-            for at, answer in enumerate(apart)
-            for name in together
+        verdicts.append(
+            all(
+                _close(together[name][at : at + 1], answer[name])
+                for at, answer in enumerate(apart)
+                for name in together
+            )
         )
-    return False
+    return bool(verdicts) and all(verdicts)
 
 
 def _close(one: Array, other: Array) -> bool:

@@ -141,7 +141,10 @@ def _read_json(content: bytes, signature: Signature, declaration: Declaration) -
     if all(isinstance(instance, dict) for instance in instances):
         keys = [key for key in instances[0] if _is_expected(key, signature)]
         expected = expected or _by_row([[one.pop(key, None) for one in instances] for key in keys])
-        text = signature.layout == "tensors" and [f.dtype for f in signature.inputs] == ["string"]
+        text = signature.layout == "tensors" and [f.dtype for f in signature.inputs] in (
+            ["string"],
+            ["bytes"],
+        )
         if all(len(one) == 1 and (text or "instance" in one) for one in instances):
             instances = [value for one in instances for value in one.values()]
     hints = []

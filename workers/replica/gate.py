@@ -46,7 +46,11 @@ def check(runtime: Runtime, examples: Examples) -> None:
         method = "predict_proba" if shares and method == "predict" else method
         labels = all(value in signature.classes for value in expected)
         method = "predict" if labels else method
-    found = _predictions(runtime, method, examples.instances)
+    # A SavedModel's examples may differ in length, and its rows may affect each other.
+    if signature.signature_defs:
+        found = [_predictions(runtime, method, [one])[0] for one in examples.instances]
+    else:
+        found = _predictions(runtime, method, examples.instances)
     if expected is None:
         return
     if not isinstance(found, list) or len(found) != len(expected):

@@ -48,10 +48,10 @@ def load(order: Serve) -> Loaded:
         saved_models.warm_up(runtime)
     instances = examples.instances if examples else None
     explanations = Explanations(runtime, order.explanation_spec, instances, sample)
-    return Loaded(runtime, explanations, _dialects(signature, Served(order.name, order.version)))
+    return Loaded(runtime, explanations, dialects_of(signature, Served(order.name, order.version)))
 
 
-def _dialects(signature: Signature, served: Served) -> Callable[[bytes], tuple[Dialect, Decode]]:
+def dialects_of(signature: Signature, served: Served) -> Callable[[bytes], tuple[Dialect, Decode]]:
     """Requests are merged only if they have the very same dialect, so each is made once."""
 
     @lru_cache(maxsize=MAX_DIALECTS)
@@ -61,7 +61,7 @@ def _dialects(signature: Signature, served: Served) -> Callable[[bytes], tuple[D
     @lru_cache(maxsize=MAX_HEADS)
     def for_head(raw: bytes) -> tuple[Dialect, Decode]:
         head = CallHead.from_bytes(raw)
-        dialect = shared(head._replace(json_bytes=""))
+        dialect = shared(head._replace(json_bytes="", request=head.request.partition("\r")[0]))
         return dialect, dialect.decoder(head)
 
     return for_head

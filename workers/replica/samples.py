@@ -13,7 +13,7 @@ from workers.tensors import Array, RowCountError, Tensors, check_rows, count_row
 
 # Some models refuse zero (a logarithm, say), and some an image smaller than their filters.
 _VALUES = (0.0, 1.0, 0.5)
-_FREE_SIZES = (1, 32, 224)
+_FREE_SIZES = (4, 1, 32, 224)
 
 
 def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
@@ -24,7 +24,7 @@ def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
         try:
             check_rows(runtime.run(signature.default_method, sample), count_rows(sample))
         except RowCountError as error:
-            raise Unservable(f"The model does not give one answer for each row: {error}.") from None
+            raise not_row_by_row(error) from None
         except Exception as error:
             errors.append(error)
         else:
@@ -36,6 +36,10 @@ def answered_sample(runtime: Runtime, examples: Tensors | None) -> Tensors:
         f"The model loads but fails on a made-up row ({cause}): if real rows would do better, "
         "give --examples or --signature."
     ) from errors[0]
+
+
+def not_row_by_row(error: RowCountError) -> Unservable:
+    return Unservable(f"The model does not give one answer for each row: {error}.")
 
 
 def made_up(signature: Signature) -> Iterator[Tensors]:
@@ -57,16 +61,21 @@ def _constant(signature: Signature, number: float, free_size: int) -> Tensors:
     return sample
 
 
-def varied(sample: Tensors, rows: int) -> Tensors:
+def varied(sample: Tensors, rows: int, wildly: bool) -> Tensors:
     """Rows like the sample's first, with numbers that differ from row to row, in scale too."""
     random = np.random.default_rng(0)
 
     def vary(same: Array) -> Array:
+        scales = np.geomspace(1, 100, rows).reshape(-1, *[1] * (same.ndim - 1))
         if same.dtype.kind == "f":
-            scales = np.geomspace(1, 100, rows).reshape(-1, *[1] * (same.ndim - 1))
-            same += random.random(same.shape) * scales
-        elif same.dtype.kind in "iu":
-            same[...] = random.integers(2, size=same.shape)  # Likely to be valid as an index.
+            same += random.random(same.shape) * scales ** (1 + wildly)
+        elif same.dtype.kind in "iu":  # Tame ones are likely to be valid as an index.
+            same[...] = (
+                1 + random.random(same.shape) * scales
+                if wildly
+                else random.integers(2, size=same.shape)
+            )
+            same[:1].reshape(-1)[1:] = 0  # As if it were padded.
         return same
 
     return {name: vary(array[:1].repeat(rows, axis=0)) for name, array in sample.items()}

@@ -31,34 +31,53 @@ def _has_independent_rows(runtime: Runtime, method: str, definition: SignatureDe
     tensors, vouched = definition.inputs + definition.outputs, bool(runtime.signature.max_rows)
     if not (definition.inputs and all(each.shape and each.shape[0] is None for each in tensors)):
         return False
+    if not (vouched or definition.independent_rows):
+        return False
     # No made-up string could show that a batch is, say, padded to its longest text.
     if not vouched and any(each.dtype == "bytes" for each in definition.inputs):
         return False
     try:
-        sample = _answered(runtime, method)
-        return vouched if sample is None else rows_are_independent(runtime, method, sample)
+        return rows_are_independent(runtime, method, _answered(runtime, method))
+    except runtime.caller_errors:
+        return vouched
     except Exception:
         return False
 
 
 def check_default(runtime: Runtime) -> Tensors | None:
     """A row that the default method has answered, if it takes any that can be made up."""
+    signature = runtime.signature
     try:
-        return _answered(runtime, runtime.signature.default_method)
+        return _answered(runtime, signature.default_method)
+    except runtime.caller_errors as error:
+        inputs = signature.signature_defs[signature.default_method].inputs
+        known = all(
+            "float" in each.dtype and each.shape and None not in each.shape[1:] for each in inputs
+        )
+        if known and not runtime.warm_up_records():
+            raise Unservable(
+                f"The model loads but fails on a made-up row ({summarise(error)}): if real rows "
+                "would do better, give it examples or warm-up requests."
+            ) from error
+        print("The default signature takes no made-up row, so that has not been tried.")
+        return None
     except Exception as error:
         raise Unservable(f"The model loads but cannot predict ({summarise(error)}).") from error
 
 
-def _answered(runtime: Runtime, method: str) -> Tensors | None:
+def _answered(runtime: Runtime, method: str) -> Tensors:
+    """Or raise the first refusal."""
+    refusals = []
     signature = runtime.signature.for_method(method)
     declared = {each.name: each.shape for each in signature.signature_defs[method].inputs}
     for sample in made_up(signature):
         try:
             runtime.run(method, {k: _shaped(row, declared[k]) for k, row in sample.items()})
-        except runtime.caller_errors:
-            continue
-        return sample
-    return None
+        except runtime.caller_errors as refusal:
+            refusals.append(refusal)
+        else:
+            return sample
+    raise refusals[0]
 
 
 def _shaped(row: Array, shape: tuple[int | None, ...] | None) -> Array:

@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import uvloop
 
-from workers.dialects.base import Answered, Typed
-from workers.errors import BadRequest, summarise
+from workers.dialects.base import Answered
 from workers.link import CANCEL, CHUNK, ERROR, REPLY, REQUEST, CallHead, Link
 from workers.orders import Ready, Report, Serve
-from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result
+from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
+from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
 
 SLOW_CALL_S = 0.02
@@ -50,7 +50,13 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
     replica = Replica(loaded, thread, threaded)
-    uvloop.run(replica.listen(order.address, lambda: report(Ready(loaded.explanations.settled))))
+    uvloop.run(
+        replica.listen(
+            order.address,
+            lambda: GatewayLink(replica),
+            lambda: report(Ready(loaded.explanations.settled)),
+        )
+    )
 
 
 class GatewayLink(Link):
@@ -68,8 +74,7 @@ class GatewayLink(Link):
     def connection_lost(self, exc: Exception | None) -> None:
         self.jobs.clear()
         self.replica.has_cancelled = True
-        self.replica.links.discard(self)
-        self.replica.changed.set()
+        self.replica.forget(self)
 
     def data_received(self, data: bytes) -> None:
         Link.data_received(self, data)
@@ -94,11 +99,8 @@ class GatewayLink(Link):
             self.jobs[stream] = job = Job(self, stream, dialect, *decode(body))
         except Answered as answered:
             self.queue(REPLY, stream, 200, b"", answered.body)
-        except BadRequest as error:
-            self.fail(stream, Failure(error.status, str(error)))
         except Exception as error:  # Else it would break the link, and every request on it.
-            traceback.print_exc()
-            self.fail(stream, Failure(500, f"The body could not be read ({summarise(error)})."))
+            self.fail(stream, Failure.of(error))
         else:
             replica.waiting.append(job)
             replica.timeout_s = code
@@ -120,13 +122,12 @@ class GatewayLink(Link):
         self.queue(ERROR, stream, failure.status, b"", failure.message.encode(errors="replace"))
 
 
-class Replica:
+class Replica(Listener):
     """Runs one batch at a time. A batch is whatever came during the last."""
 
     def __init__(self, loaded: Loaded, thread: ThreadPoolExecutor, threaded: bool) -> None:
         self.dialect_for = loaded.dialect_for
-        self.links: set[GatewayLink] = set()
-        self.changed = asyncio.Event()
+        super().__init__()
         self.waiting: list[Job] = []
         self.explanations = loaded.explanations
         self.long_jobs: list[Job] = []
@@ -139,19 +140,6 @@ class Replica:
         self._slow_s = -1.0 if threaded else SLOW_CALL_S
         self._slow = threaded
         self._expected = 0
-
-    async def listen(self, address: str, on_ready: Callable[[], None]) -> None:
-        """Serve until told to stop, and then until each gateway has hung up."""
-        self._loop = asyncio.get_running_loop()
-        stop = asyncio.Event()
-        self._loop.add_signal_handler(signal.SIGTERM, stop.set)
-        server = await self._loop.create_unix_server(lambda: GatewayLink(self), address)
-        on_ready()
-        await stop.wait()
-        server.close()
-        while self.links:
-            await self.changed.wait()
-            self.changed.clear()
 
     def start_batch(self) -> None:
         if self.has_cancelled:
@@ -195,12 +183,14 @@ class Replica:
                 continue  # It was cancelled while it ran.
             if isinstance(result, bytes):
                 del link.jobs[job.stream]
-                link.queue(REPLY, job.stream, 200, _media_type(job, result), result)
+                link.queue(REPLY, job.stream, 200, media_type_of(job, result), result)
             elif isinstance(result, Failure):
                 del link.jobs[job.stream]
                 link.fail(job.stream, result)
             elif isinstance(result, Chunk):
-                link.queue(CHUNK, job.stream, 200, _media_type(job, result.content), result.content)
+                link.queue(
+                    CHUNK, job.stream, 200, media_type_of(job, result.content), result.content
+                )
                 job.window -= 1
                 (self.waiting.append if job.window else link.paused.add)(job)
             elif type(job) is LongJob:
@@ -212,7 +202,3 @@ class Replica:
         self.busy = bool(self.waiting or self.long_jobs)
         if self.busy:
             self._loop.call_soon(self.start_batch)  # After the loop has read any cancels.
-
-
-def _media_type(job: Job, body: bytes) -> bytes:
-    return body.media_type if type(body) is Typed else job.dialect.media_type

@@ -18,8 +18,12 @@ def load(artifact: Path, source: Source, threads: int, predictor: str | None) ->
     sys.path += dict.fromkeys(map(str, (artifact / source.code, artifact, path.parent)))
     loader = import_module(f"workers.runtimes.{file_format.loader}")
     sys.dont_write_bytecode = True  # The artifact is immutable.
-    special = {"predictor": {"predictor": predictor}, "tensorflow": {"tags": source.tags}}
-    options: Any = special.get(source.format, {})
+    special: dict[str, Any] = {
+        "predictor": {"predictor": predictor},
+        "tensorflow": {"tags": source.tags},
+    }
+    special["xgboost"] = {"bare": source.bare}
+    options = special.get(source.format, {})
     try:
         runtime: LibraryRuntime = loader.load(path, threads, **options)
     except Unservable:

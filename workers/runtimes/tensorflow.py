@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from workers.errors import Unservable
 from workers.runtimes.base import Gradients, LibraryRuntime
-from workers.signature import Signature, SignatureDef, Tensor
+from workers.runtimes.tensorflow_graphs import may_mix_rows
+from workers.signature import DEFAULT_SIGNATURE, Signature, SignatureDef, Tensor
 from workers.tensors import Array, Tensors, fits
 
 
@@ -33,7 +35,6 @@ def _import_tensorflow() -> Any:
 
 tf = _import_tensorflow()
 
-DEFAULT_METHOD = "serving_default"
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _SERVED_DTYPES = re.compile(r"bool|bytes|float(16|32|64)|u?int(8|16|32|64)")
@@ -70,12 +71,16 @@ class SavedModelRuntime(LibraryRuntime):
             name: SignatureDef(_tensors(found.inputs), _tensors(found.outputs), found.method_name)
             for name, found in sorted(saved.signature_def.items())
         }
+        for name, found in definitions.items():  # Only what nothing is known against, so far.
+            fetches, feeds = ([t.node for t in each] for each in (found.outputs, found.inputs))
+            apart = _can_run(found) and not may_mix_rows(saved.graph_def, fetches, feeds)
+            definitions[name] = replace(found, independent_rows=apart)
         methods = [name for name, definition in definitions.items() if _can_run(definition)]
         if not methods:
             raise Unservable(
                 "The SavedModel has no signature of dense tensors: save it with `signatures=`."
             )
-        methods.sort(key=lambda name: name != DEFAULT_METHOD)
+        methods.sort(key=lambda name: name != DEFAULT_SIGNATURE)
         self.signature = Signature(
             interface="tensorflow.SavedModel",
             layout="tensors",
@@ -125,6 +130,10 @@ class SavedModelRuntime(LibraryRuntime):
             raise Unservable(f"{WARM_UP_FILE} cannot be read: {_cause(error.message)}") from None
 
     def differentiate(self, method: str, output: str, names: Sequence[str]) -> Gradients:
+        if scalars := [
+            t.name for t in self.signature.signature_defs[method].inputs if t.shape == ()
+        ]:
+            raise ValueError(f"the input {scalars[0]!r} has no axis of rows")
         differentiate = self._by_tape if self._has_objects else self._in_session
         return differentiate(method, output, names)
 

@@ -23,7 +23,7 @@ _LABELLING = ("binary:hinge", "multi:softmax")
 """Objectives whose output is a class's number."""
 
 
-def load(path: Path, threads: int) -> LibraryRuntime:
+def load(path: Path, threads: int, bare: bool = False) -> LibraryRuntime:
     content = bytearray(path.read_bytes())  # Given a path, XGBoost trusts the suffix.
     try:
         booster = xgboost.Booster(model_file=content)
@@ -32,7 +32,7 @@ def load(path: Path, threads: int) -> LibraryRuntime:
         raise ValueError(cause) from None
     saved_by = json.loads(booster.attr("scikit_learn") or "{}")
     wrapper = saved_by.get("_estimator_type") or saved_by.get("type", "")[3:].lower()
-    if wrapper not in _WRAPPERS:
+    if bare or wrapper not in _WRAPPERS:
         return wrap(booster, threads)
     model = _WRAPPERS[wrapper]()
     model.load_model(content)

@@ -1,8 +1,12 @@
+from django.conf import settings
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from endpoints.api import openapi
+from endpoints.api.base import View
 from endpoints.errors import ApiError, Code
+from endpoints.policies.access import Action
 from endpoints.services import fleet
 
 
@@ -13,3 +17,21 @@ class Ready(APIView):
         if not fleet.live_workers().filter(warm=True).exists():
             raise ApiError(Code.UNAVAILABLE, "No worker is ready.")
         return Response({"status": "ready"})
+
+
+class Addresses(View):
+    """Where a client should call over TLS. Any key may ask."""
+
+    def authorise(self, action: Action) -> None:
+        if self.grant is None:
+            super().authorise(action)
+
+    def get(self, request: Request) -> Response:
+        return Response({"https": settings.HTTPS_ADDRESS, "grpc": settings.GRPC_ADDRESS})
+
+
+class Document(APIView):
+    """The API's description. It needs no key."""
+
+    def get(self, request: Request) -> Response:
+        return Response(openapi.document())

@@ -58,7 +58,8 @@ class Upload(View):
                 raise invalid(f"parentModel must be in {self.parent}.")
         aliases = body["model"].pop("version_aliases", [])
         files = {
-            "artifact_uri": body["model"]["artifact_uri"],
+            "artifact_uri": body["model"].setdefault("artifact_uri", ""),
+            "container_spec": body["model"].get("container_spec", {}),
             "examples_uri": body["model"].pop("examples_uri", None),
             "declaration": body["model"].pop("signature", {}),
             "explanation_spec": body["model"].pop("explanation_spec", {}),

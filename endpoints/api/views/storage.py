@@ -1,21 +1,177 @@
-from typing import IO, cast
+"""The part of Cloud Storage's JSON API that Google's SDK uses, over the staging buckets."""
 
+import base64
+import io
+import json
+import re
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, cast
+
+import google_crc32c
+from django.http import HttpResponseBase, StreamingHttpResponse
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from endpoints import staging
+from endpoints.api import requests
 from endpoints.api.base import View
-from endpoints.errors import invalid
+from endpoints.errors import ApiError, Code, invalid, not_found
+from endpoints.resources import timestamp
+
+MAX_MULTIPART_BYTES = 64 << 20
+MAX_METADATA_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
+
+
+def _show(bucket: str, name: str) -> dict[str, Any]:
+    found = staging.find_object(bucket, name).stat()
+    return {
+        "kind": "storage#object",
+        "bucket": bucket,
+        "name": name,
+        "size": str(found.st_size),
+        "generation": str(found.st_mtime_ns // 1000),
+        "updated": timestamp(datetime.fromtimestamp(found.st_mtime, UTC)),
+    }
+
+
+class Buckets(View):
+    def post(self, request: Request) -> Response:
+        name = requests.Bucket.read(request.data)["name"]
+        staging.path_of(name).mkdir(parents=True, exist_ok=True)
+        return Response({"kind": "storage#bucket", "name": name})
+
+
+class Bucket(View):
+    def get(self, request: Request, bucket: str) -> Response:
+        if not staging.path_of(bucket).is_dir():
+            raise not_found(f"Bucket {bucket}")
+        return Response({"kind": "storage#bucket", "name": bucket})
+
+
+class Objects(View):
+    def get(self, request: Request, bucket: str) -> Response:
+        query = requests.ListObjects.read(request.query_params.dict())
+        prefix, delimiter, size = query["prefix"], query["delimiter"], query["max_results"]
+
+        def entry(name: str) -> str:
+            """An object, or else the prefix that stands for it."""
+            end = name.find(delimiter, len(prefix)) if delimiter else -1
+            return name if end < 0 else name[: end + len(delimiter)]
+
+        names = set(staging.names_in(bucket, prefix))
+        entries = sorted(each for each in set(map(entry, names)) if each > query["page_token"])
+        page = {
+            "kind": "storage#objects",
+            "items": [_show(bucket, each) for each in entries[:size] if each in names],
+            "prefixes": [each for each in entries[:size] if each not in names],
+        }
+        return Response(page | ({"nextPageToken": entries[size - 1]} if entries[size:] else {}))
+
+
+class Object(View):
+    def get(self, request: Request, bucket: str, name: str) -> HttpResponseBase:
+        if request.query_params.get("alt") != "media":
+            return Response(_show(bucket, name))
+        size = (path := staging.find_object(bucket, name)).stat().st_size
+        span = re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", request.headers.get("Range", ""))
+        start, end = (int(span[1]), min(int(span[2] or size) + 1, size)) if span else (0, size)
+        if span and start >= end:
+            raise ApiError(Code.INVALID_ARGUMENT, f"The object has {size} bytes.", 416)
+        headers = {"Content-Length": str(end - start), "Content-Security-Policy": "sandbox"}
+        headers |= {"Content-Range": f"bytes {start}-{end - 1}/{size}"} if span else {}
+        return StreamingHttpResponse(
+            _chunks(path, start, end),
+            "application/octet-stream",
+            206 if span else 200,
+            headers=headers,
+        )
+
+    def delete(self, request: Request, bucket: str, name: str) -> Response:
+        staging.remove(bucket, staging.find_object(bucket, name))
+        return Response(status=204)
+
+
+async def _chunks(path: Path, start: int, end: int) -> AsyncIterator[bytes]:
+    """Django would gather all of a plain iterator before it sent any."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+            yield chunk
 
 
 class UploadObject(View):
-    """Cloud Storage's simple upload."""
-
     def post(self, request: Request, bucket: str) -> Response:
-        if request.query_params.get("uploadType") != "media":
-            raise invalid("uploadType must be media.")
-        name = request.query_params.get("name", "")
-        size = staging.put(bucket, name, cast(IO[bytes], request._request))
-        return Response(
-            {"kind": "storage#object", "bucket": bucket, "name": name, "size": str(size)}
+        kind, content = request.query_params.get("uploadType"), cast(IO[bytes], request._request)
+        metadata: dict[str, Any] = {}
+        if kind == "multipart":
+            metadata, content = _parts(request.content_type, content.read(MAX_MULTIPART_BYTES + 1))
+        elif kind == "resumable":
+            metadata = _metadata(content.read(MAX_METADATA_BYTES) or b"{}")
+        elif kind != "media":
+            raise invalid("uploadType must be media, multipart or resumable.")
+        upload = staging.Upload.begin(
+            bucket, str(request.query_params.get("name") or metadata.get("name", ""))
         )
+        if kind == "resumable":
+            origin = f"{request.headers.get('X-Forwarded-Proto', 'http')}://{request.get_host()}"
+            return Response(
+                {}, headers={"Location": f"{origin}{request.path}?upload_id={upload.id}"}
+            )
+        upload.write(0, content)
+        return _finished(upload, metadata.get("crc32c"))
+
+    def put(self, request: Request, bucket: str) -> Response:
+        """A further part of a resumable upload, or a question of how far it has come."""
+        upload_id, header = (
+            request.query_params.get("upload_id", ""),
+            request.headers.get("Content-Range"),
+        )
+        span = re.fullmatch(
+            r"bytes (?:([0-9]{1,18})-[0-9]+|\*|0--1)/([0-9]{1,18}|\*)", header or "bytes 0-0/*"
+        )
+        if not (span and re.fullmatch(r"[0-9a-f]{32}", upload_id)):
+            raise invalid("It needs the upload_id of its Location, and a Content-Range in bytes.")
+        upload = staging.Upload(upload_id)
+        if span[1]:
+            upload.write(int(span[1]), cast(IO[bytes], request._request))
+        if header is None or str(upload.size) == span[2]:
+            return _finished(upload, None)
+        return Response(
+            {}, 308, headers={"Range": f"bytes=0-{upload.size - 1}"} if upload.size else {}
+        )
+
+
+def _finished(upload: staging.Upload, expected: object) -> Response:
+    checksum = google_crc32c.Checksum()
+    with upload.content.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            checksum.update(chunk)
+    crc32c = base64.b64encode(checksum.digest()).decode()
+    if expected not in (None, crc32c):
+        upload.discard()
+        raise invalid("The object's crc32c is not the one that came with it.")
+    return Response(_show(*upload.finish()) | {"crc32c": crc32c})
+
+
+def _metadata(text: bytes) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (TypeError, ValueError):
+        raise invalid("The object's metadata must be a JSON object.") from None
+
+
+def _parts(content_type: str, body: bytes) -> tuple[dict[str, Any], IO[bytes]]:
+    """By hand, since `email` would change the line endings of the content."""
+    if len(body) > MAX_MULTIPART_BYTES:
+        raise invalid(
+            f"A multipart upload is at most {MAX_MULTIPART_BYTES >> 20} MB: make it resumable."
+        )
+    boundary = re.search(r'boundary="?([^";]+)', content_type)
+    parts = (b"\r\n" + body).split(b"\r\n--" + boundary[1].encode())[1:-1] if boundary else []
+    if len(parts) != 2:
+        raise invalid("A multipart upload has two parts: the metadata, and the content.")
+    metadata, content = (part.partition(b"\r\n\r\n")[2] for part in parts)
+    return _metadata(metadata), io.BytesIO(content)

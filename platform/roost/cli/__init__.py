@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from roost.cli import deploy, keys, predict, resources, serve, tfserving, traffic
+from roost.cli import batch, deploy, keys, predict, resources, serve, tfserving, traffic
 from workers.lifeline import die_when_closed
 
 
@@ -17,6 +17,6 @@ def main(lifeline: bool) -> None:
         die_when_closed(sys.stdin.fileno())
 
 
-for module in (serve, tfserving, deploy, predict, traffic, resources, keys):
+for module in (serve, tfserving, deploy, predict, batch, traffic, resources, keys):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, IncompleteRead
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -51,20 +51,30 @@ class Refused(click.ClickException):
 
 
 class Client:
-    def __init__(self, parent: Parent, as_json: bool = False) -> None:
+    def __init__(
+        self,
+        parent: Parent,
+        as_json: bool = False,
+        url: str = "",
+        token: str = "",
+        ca_file: str = "",
+    ) -> None:
         self.parent = parent
         self.as_json = as_json
-        self._home = home = Home.from_environment()
+        home = Home.from_environment()
         own_url = home.url.read_text() if home.url.exists() else DEFAULT_URL
-        self.url = (os.environ.get("ROOST_URL") or own_url).rstrip("/")
+        self.url = (url or os.environ.get("ROOST_URL") or own_url).rstrip("/")
         if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/.*)?", self.url):
             raise click.ClickException(f"ROOST_URL must look like {DEFAULT_URL}.")
         self._address = urlsplit(self.url)
         # This machine's admin key is never sent to another.
         self._local = self.url == own_url or self._address.hostname in _LOOPBACK
-        self._token = os.environ.get("ROOST_TOKEN", "").strip()
-        if not self._token and self._local and home.token.exists():
-            self._token = home.token.read_text().strip()
+        self.token = token or os.environ.get("ROOST_TOKEN", "").strip()
+        if not self.token and self._local and home.token.exists():
+            self.token = home.token.read_text().strip()
+        self.ca_file = ca_file or os.environ.get("ROOST_CA_FILE", "")
+        if not self.ca_file and self._local and (authority := home.tls / "ca.pem").exists():
+            self.ca_file = str(authority)
 
     def endpoint(self, name: str) -> str:
         return self.name("endpoints", name)
@@ -83,28 +93,40 @@ class Client:
         headers: Mapping[str, str] | None = None,
         **query: Any,
     ) -> bytes:
-        target = self._address.path + quote(path, safe="/:@")
-        target += f"?{urlencode(query)}" if query else ""
-        key = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        target = quote(path, safe="/:@") + (f"?{urlencode(query)}" if query else "")
+        return b"".join(self.stream(method, target, body, headers))
+
+    def stream(
+        self,
+        method: str,
+        target: str,
+        body: bytes | Iterable[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[bytes]:
+        """The reply as it comes. The target is sent as it is spelled."""
+        key = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
             with closing(self._connect()) as connection:
-                connection.request(method, target, body, {**key, **(headers or {})})
-                response = connection.getresponse()
-                content = response.read()
+                connection.request(
+                    method, self._address.path + target, body, {**key, **(headers or {})}
+                )
+                if (response := connection.getresponse()).status >= 300:
+                    raise Refused(response.status, response.read())
+                while chunk := response.read1(1 << 20):
+                    yield chunk
+                if response.length:
+                    raise IncompleteRead(b"", response.length)
         except ConnectionRefusedError:
             raise Unreachable(f"Nothing answers at {self.url}: run `roost up`.") from None
         except (OSError, HTTPException, ValueError) as error:
             raise Unreachable(f"The call to {self.url} failed: {error}") from None
-        if response.status >= 300:
-            raise Refused(response.status, content)
-        return content
 
     def _connect(self) -> HTTPConnection:
         if self._address.scheme == "http":
             return HTTPConnection(self._address.netloc, timeout=TIMEOUT_S)
         context = ssl.create_default_context()
-        if self._local and (authority := self._home.tls / "ca.pem").exists():
-            context.load_verify_locations(authority)
+        if self.ca_file:
+            context.load_verify_locations(self.ca_file)
         return HTTPSConnection(self._address.netloc, timeout=TIMEOUT_S, context=context)
 
     def call(self, method: str, name: str, body: Json | None = None, **query: Any) -> Json:

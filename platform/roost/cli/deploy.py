@@ -62,6 +62,8 @@ def _check_id(context: click.Context, parameter: click.Parameter, value: str | N
 @click.option(
     "--explanation-spec", type=click.File("rb"), help="Vertex's explanationSpec, as JSON."
 )
+@click.option("--command", metavar="LINE", help="Start your own server, in the folder, with this.")
+@click.option("--container-spec", type=click.File("rb"), help="Vertex's containerSpec, as JSON.")
 @click.option("--memory", type=click.IntRange(1), metavar="MB", help="The limit for each replica.")
 @with_client
 def deploy(client: Client, source: str, endpoint: str, model: str | None, **options: Any) -> None:
@@ -72,6 +74,10 @@ def deploy(client: Client, source: str, endpoint: str, model: str | None, **opti
         "signature": declared | {name: value for name, value in flags.items() if value},
         "explanationSpec": _read_object(options.pop("explanation_spec"), "--explanation-spec"),
     }
+    container_spec = _read_object(options.pop("container_spec"), "--container-spec")
+    if command := options.pop("command"):
+        container_spec["command"] = ["sh", "-c", command]
+    described["containerSpec"] = container_spec
     version, deployed = deploy_source(
         client, source, endpoint, model or endpoint, described, **options
     )

@@ -1,4 +1,6 @@
-"""`roost keys`."""
+"""`roost keys`, and `roost env`, which prints one."""
+
+import shlex
 
 import click
 
@@ -58,4 +60,23 @@ def delete(client: Client, name: str) -> None:
     say("{}" if client.as_json else "Deleted.")
 
 
-COMMANDS = [keys]
+@click.command()
+@with_client
+def env(client: Client) -> None:
+    """Print the variables that point other programs at Roost, your key among them."""
+    from roost.sdk import Access
+
+    access = Access.of(client)
+    own = {"ROOST_URL": client.url, "ROOST_TOKEN": access.token, "ROOST_CA_FILE": client.ca_file}
+    own |= {
+        "AIPLATFORM_ENDPOINT": access.https_address,
+        "AIPLATFORM_GRPC_ENDPOINT": access.grpc_address,
+    }
+    variables = {name: value for name, value in (own | access.variables()).items() if value}
+    if client.as_json:
+        show_json(variables)
+    else:
+        say("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+COMMANDS = [keys, env]

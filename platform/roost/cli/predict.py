@@ -2,7 +2,9 @@
 
 import json
 import sys
+from string import punctuation
 from typing import BinaryIO
+from urllib.parse import quote
 
 import click
 
@@ -26,6 +28,18 @@ def _ask(
     if pin:
         headers["x-vertex-ai-deployed-model-id"] = pin
     return client.send("POST", f"/v1/{client.endpoint(name)}:{verb}", body, headers)
+
+
+def _body_of(request: str) -> bytes:
+    if not request.startswith("@"):
+        return request.encode()
+    content: bytes = click.File("rb").convert(request[1:], None, click.get_current_context()).read()
+    return content
+
+
+def _headers_of(listed: str) -> dict[str, str]:
+    pairs = [header.partition("=") for header in listed.split(",") if header]
+    return {name.strip().lower(): value for name, _, value in pairs}
 
 
 @click.command()
@@ -58,11 +72,7 @@ def raw_predict(
     client: Client, endpoint: str, request: str, http_headers: str, deployed_model_id: str | None
 ) -> None:
     """Send a body as it is, and print the reply as it is."""
-    body = request.encode()
-    if request.startswith("@"):
-        body = click.File("rb").convert(request[1:], None, click.get_current_context()).read()
-    pairs = [header.partition("=") for header in http_headers.split(",") if header]
-    headers = {name.strip().lower(): value for name, _, value in pairs}
+    body, headers = _body_of(request), _headers_of(http_headers)
     reply = _ask(client, endpoint, "rawPredict", body, deployed_model_id, headers)
     click.echo(reply, nl=sys.stdout.isatty())
 
@@ -90,4 +100,29 @@ def explain(
         show_explanations(json.loads(reply), top)
 
 
-COMMANDS = [predict, raw_predict, explain]
+@click.command()
+@click.argument("endpoint")
+@click.argument("path")
+@click.option("--request", help="The body, or @FILE, or @- for standard input.")
+@click.option("-X", "--http-method", help="[default: POST with a body, and else GET]")
+@click.option("--http-headers", default="", metavar="NAME=VALUE,...")
+@_pin_option
+@with_client
+def invoke(client: Client, endpoint: str, path: str, request: str | None, **options: str) -> None:
+    """Call any path of a model's own server, and print the reply as it comes."""
+    body = None if request is None else _body_of(request)
+    method = options["http_method"] or ("GET" if body is None else "POST")
+    pin = f"/deployedModels/{options['deployed_model_id']}" * bool(options["deployed_model_id"])
+    target = quote(f"/v1/{client.endpoint(endpoint)}{pin}/invoke/") + quote(
+        path.lstrip("/"), punctuation
+    )
+    headers = ({"content-type": "application/json"} if body else {}) | _headers_of(
+        options["http_headers"]
+    )
+    for chunk in client.stream(method.upper(), target, body, headers):
+        click.echo(chunk, nl=False)
+    if sys.stdout.isatty():
+        click.echo()
+
+
+COMMANDS = [predict, raw_predict, explain, invoke]

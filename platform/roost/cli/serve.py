@@ -43,6 +43,7 @@ def _with_ports(command: Callable[..., None]) -> Callable[..., None]:
             "--port", type=_PORT, default=8080, show_default=True, help="0 is any free one."
         ),
         click.option("--tls-port", type=_PORT, default=8443, show_default=True),
+        click.option("--grpc-port", type=_PORT, help="With TLS. [default: 8500 if it is free]"),
     ]
     for option in reversed(options):
         command = option(command)
@@ -106,20 +107,29 @@ def migrate(new_admin_key: bool) -> None:
 @with_home
 @_with_ports
 @_with_name
-@click.option("--sockets", type=(int, int), hidden=True, help="Listeners that are already open.")
+@click.option(
+    "--sockets", type=(int, int, str), hidden=True, help="Open listeners, and gRPC's address."
+)
 def gateway(
-    host: str, port: int, tls_port: int, name: str, sockets: tuple[int, int] | None
+    host: str,
+    port: int,
+    tls_port: int,
+    grpc_port: int | None,
+    name: str,
+    sockets: tuple[int, int, str] | None,
 ) -> None:
     """Run only a gateway."""
     if sockets:
-        plain, secure = (socket.socket(fileno=descriptor) for descriptor in sockets)
+        plain, secure = (socket.socket(fileno=descriptor) for descriptor in sockets[:2])
+        grpc = sockets[2]
     else:
         plain = listeners.listen(host, port, "--port")
         secure = listeners.listen(host, tls_port, "--tls-port")
+        grpc = listeners.grpc_address(host, grpc_port, "--grpc-port")
     set_up_process()
     from roost.gateway import server
 
-    server.run(name, plain, secure)
+    server.run(name, plain, secure, grpc)
 
 
 @click.command()

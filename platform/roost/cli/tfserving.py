@@ -38,7 +38,11 @@ def _flag(name: str, default: Any, text: str = "", **settings: Any) -> Callable[
 
 def _with_the_rest(command: Callable[..., None]) -> Callable[..., None]:
     for name in _WITHOUT_MEANING:
-        command = click.option(f"--{name}", is_flag=False, flag_value="true", hidden=True)(command)
+        is_switch = name.startswith(
+            ("allow_", "enable_", "flush_", "prefer_", "remove_", "skip_", "xla_")
+        )
+        settings: Any = {"is_flag": False, "flag_value": "true"} if is_switch else {}
+        command = click.option(f"--{name}", hidden=True, **settings)(command)
     return command
 
 
@@ -46,7 +50,7 @@ def _with_the_rest(command: Callable[..., None]) -> Callable[..., None]:
 @with_home
 @click.version_option(package_name="roost")
 @_flag("host", "127.0.0.1", "Where to listen. TF Serving's own is 0.0.0.0.")
-@_flag("port", 8500, "For gRPC. 0 is none.", type=_PORT)
+@_flag("port", None, "For gRPC. 0 is none. [default: 8500 if it is free]", type=_PORT)
 @_flag("rest_api_port", 0, "0 is any free one on loopback.", type=_PORT)
 @_flag("grpc_socket_path", None, "A Unix socket for gRPC too.")
 @_flag("model_name", "default")
@@ -65,6 +69,7 @@ def _with_the_rest(command: Callable[..., None]) -> Callable[..., None]:
 @_flag("enable_model_warmup", True)
 @_flag("grpc_channel_arguments", None, "NAME=VALUE,...")
 @_flag("ssl_config_file", None, "For gRPC.")
+@_flag("use_alts_credentials", False, hidden=True)
 @_with_the_rest
 def tfserving(**flags: Any) -> None:
     """Stand in for tensorflow_model_server, with its flags. Every model is public."""
@@ -73,6 +78,8 @@ def tfserving(**flags: Any) -> None:
     for name in _WITHOUT_MEANING:
         if flags[name] is not None:
             click.echo(f"--{name} has no meaning in Roost, and is ignored.", err=True)
+    if flags["use_alts_credentials"]:
+        raise click.ClickException("Roost has no ALTS: use --ssl_config_file.")
     read_config = _config_reader(flags)
     read_config()  # To refuse before anything starts.
     options = _gateway_options(flags)
@@ -86,10 +93,6 @@ def tfserving(**flags: Any) -> None:
         raise click.ClickException("--batching_parameters_file needs --enable_batching.")
 
     host = flags["host"] if flags["rest_api_port"] else "127.0.0.1"
-    if flags["port"]:
-        if flags["port"] == flags["rest_api_port"]:
-            raise click.ClickException("--port, which is gRPC's, must differ from --rest_api_port.")
-        listeners.bind(flags["host"], flags["port"], "--port").close()
     with listeners.bind(host, flags["rest_api_port"], "--rest_api_port") as rest:
         home = _own_home(flags["rest_api_port"] or flags["port"] or rest.getsockname()[1])
         set_up_process()
@@ -128,7 +131,15 @@ def _gateway_options(flags: dict[str, Any]) -> Any:
     from roost.tfserving import config
 
     host, socket_path = flags["host"], flags["grpc_socket_path"]
-    addresses = [f"{f'[{host}]' if ':' in host else host}:{flags['port']}"] * bool(flags["port"])
+    if flags["port"] and flags["port"] == flags["rest_api_port"]:
+        raise click.ClickException("--port, which is gRPC's, must differ from --rest_api_port.")
+    if socket_path and not Path(socket_path).absolute().parent.is_dir():
+        raise click.ClickException(
+            f"The folder of --grpc_socket_path, {socket_path}, does not exist."
+        )
+    addresses = (
+        [] if flags["port"] == 0 else [listeners.grpc_address(host, flags["port"], "--port")]
+    )
     pairs = [
         each.partition("=") for each in (flags["grpc_channel_arguments"] or "").split(",") if each
     ]

@@ -69,11 +69,11 @@ class BodyReader:
         self._limit = limit_bytes
         self._room = max(MAX_RECEIVING_BYTES, limit_bytes)
 
-    async def read(self, receive: Receive, headers: RequestHeaders) -> bytes:
+    async def read(self, receive: Receive, headers: RequestHeaders, inflate: bool = True) -> bytes:
         chunks = chunks_of(receive, headers, self._limit)
         pieces = []
         try:
-            async for piece in _decoded(chunks, headers, self._limit):
+            async for piece in _decoded(chunks, headers, self._limit) if inflate else chunks:
                 pieces.append(piece)
                 self._room -= len(piece)
                 if self._room < 0:

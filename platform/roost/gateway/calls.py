@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Call:
     __slots__ = (
         "deadline",
+        "has_succeeded",
         "link",
         "on_chunk",
         "pool",
@@ -43,6 +44,7 @@ class Call:
         self.deadline = started + ticket.timeout_s
         self.respond: Respond | None = respond
         self.link = None
+        self.has_succeeded = False
 
     def answer(self, status: int, headers: Headers, body: bytes) -> None:
         """Only the first answer counts: a replica may reply after the deadline."""
@@ -55,11 +57,14 @@ class Call:
             counters.latencies[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
             counters.seconds += seconds
 
-    def succeed(self, media_type: bytes, body: bytes) -> None:
-        pool = self.pool
-        if ending := pool.endings.get(self.ticket.target.verb):
-            body = body[:-1] + ending
-        self.answer(200, pool.headers_for(media_type) if media_type else pool.headers, body)
+    def succeed(self, status: int, head: bytes, body: bytes) -> None:
+        """With the end of a reply, whatever its status: a user's server has its own."""
+        pool, self.has_succeeded = self.pool, self.respond is not None
+        if head:
+            self.answer(status, pool.headers_for(head), body)
+        else:
+            ending = pool.endings.get(self.ticket.target.verb)
+            self.answer(status, pool.headers, body[:-1] + ending if ending else body)
 
     def take_chunk(self) -> None:
         """The client has a chunk, so the replica may make another."""
@@ -74,7 +79,7 @@ class Call:
         """With what the replica said."""
         form = self.ticket.target.errors
         form = Errors.TEXT if status == 400 and form is Errors.VERTEX else form
-        _, _, body = error_reply(ApiError(Code.of_http_status(status), message), form)
+        _, _, body = error_reply(ApiError(Code.of_http_status(status), message, status), form)
         self.answer(status, self.pool.headers, body)
 
     def refuse(self, error: ApiError) -> None:

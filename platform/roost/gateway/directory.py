@@ -39,7 +39,11 @@ class Directory:
                 r for r in shared if r.row.public
             ]
         if not (routes[0].row.public if len(routes) == 1 else self._all_public and not target.name):
-            action = Action.PREDICT if target.http_method == "POST" else Action.GET_ENDPOINT
+            action = (
+                Action.PREDICT
+                if target.name or target.http_method == "POST"
+                else Action.GET_ENDPOINT
+            )
             authorise(
                 grant, action, routes[0].row.project if routes else project, target.endpoint_id
             )

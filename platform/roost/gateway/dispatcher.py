@@ -19,25 +19,16 @@ from roost.gateway.directory import (
 from roost.gateway.http import Reply, RequestHeaders, Respond, Ticket, credentials_of, error_reply
 from roost.gateway.monitoring import Monitor
 from roost.gateway.options import Options
+from roost.gateway.passing import Pairs, head_for_replica
 from roost.gateway.peeking import deployed_model_id_in
 from roost.gateway.pools import Pool
 from roost.gateway.routes import RouteTable
 from roost.gateway.targets import Target
-from workers.link import CallHead
 
 PIN_HEADER = b"x-vertex-ai-deployed-model-id"
-METHOD_HEADER = b"x-roost-method"
 TIMEOUT_HEADER = b"x-server-timeout"
 EXPIRY_S = 0.02
 """Deadlines are checked this often. A timer for each call would cost more than routing it."""
-
-
-_PASSED_ON = {
-    "rawPredict": (METHOD_HEADER, b"content-type", b"accept"),
-    "streamRawPredict": (METHOD_HEADER, b"content-type", b"accept"),
-    "oip.infer": (METHOD_HEADER, b"", b"", b"inference-header-content-length"),
-}
-"""By verb, the headers that fill a CallHead. So a replica never sees a key or a cookie."""
 
 
 class Dispatcher:
@@ -75,14 +66,14 @@ class Dispatcher:
     def find(self, target: Target, headers: RequestHeaders) -> Route:
         return self.directory.find(target, self.grant_of(headers))
 
-    def admit(self, target: Target, headers: RequestHeaders) -> Ticket:
+    def admit(self, target: Target, headers: RequestHeaders, pairs: Pairs | None = None) -> Ticket:
         """Raise unless the request can be routed. It needs no body, so ask before reading one."""
         route = self.find(target, headers)
         by_percent, by_id = route.by_percent, route.pools if target.verb == "explain" else None
         if target.version or target.label:
             by_percent = [pinned_by_version(route, target)] * 100
-        elif PIN_HEADER in headers:
-            by_percent = [pinned_by_id(route.pools, headers[PIN_HEADER].decode("latin-1"))] * 100
+        elif pin := target.deployed_model_id or headers.get(PIN_HEADER, b"").decode("latin-1"):
+            by_percent = [pinned_by_id(route.pools, pin)] * 100
         if not (by_percent or by_id):
             raise without_traffic(target)
         timeout_s: float = route.row.timeout_s
@@ -90,7 +81,9 @@ class Dispatcher:
             timeout_s = min(timeout_s, self.options.rest_timeout_s)
         if TIMEOUT_HEADER in headers:
             timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
-        return Ticket(target, _head_for_replica(target, headers), by_percent, timeout_s, by_id)
+        return Ticket(
+            target, head_for_replica(target, headers, pairs), by_percent, timeout_s, by_id
+        )
 
     def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call | None:
         """`respond` is called exactly once, possibly before this returns."""
@@ -126,12 +119,6 @@ class Dispatcher:
         self._busy = {pool for pool in self._busy if pool.open_calls}
         if self._busy:
             asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
-
-
-def _head_for_replica(target: Target, headers: RequestHeaders) -> bytes:
-    names = _PASSED_ON.get(target.verb, (METHOD_HEADER,))
-    values = (headers.get(name, b"")[:256].decode("latin-1") for name in names)
-    return CallHead(target.verb, *values).to_bytes()
 
 
 def _seconds(header: bytes) -> float:

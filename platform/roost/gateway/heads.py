@@ -1,4 +1,4 @@
-"""Recognises the plain case by its head: a keep-alive POST of known, modest length to infer."""
+"""Recognises the plain case by its head: a keep-alive call to a model, of known, modest length."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import httptools
 
 from endpoints.errors import ApiError
 from roost.gateway.dispatcher import Dispatcher
+from roost.gateway.envelopes import is_wrapped
 from roost.gateway.http import Ticket
 from roost.gateway.targets import parse_target
 
@@ -27,17 +28,18 @@ class _Head:
 
     def __init__(self, head: bytes) -> None:
         self.url = b""
-        self.fields: dict[bytes, bytes] = {}
+        self.pairs: list[tuple[bytes, bytes]] = []
         self.complete = False
         parser = httptools.HttpRequestParser(self)
         parser.feed_data(head + HEAD_END)
+        self.fields = dict(self.pairs)
         self.keeps_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
 
     def on_url(self, url: bytes) -> None:
         self.url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.fields[name.lower()] = value.rstrip(b" \t")
+        self.pairs.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         self.complete = True
@@ -55,22 +57,26 @@ class PlainHeads(dict[bytes, PlainHead | None]):
 
     def __missing__(self, raw: bytes) -> PlainHead | None:
         # With a bare line feed, the parser might end the head somewhere else than the caller did.
-        if not raw.startswith(b"POST ") or raw.count(b"\n") != raw.count(b"\r\n"):
+        if not raw.startswith((b"POST /v", b"GET /v")) or raw.count(b"\n") != raw.count(b"\r\n"):
             return None
         try:
             head = _Head(raw)
-            target, size = parse_target(head.url), int(head.fields.get(b"content-length", 0))
+            method, size = (
+                raw.partition(b" ")[0].decode(),
+                int(head.fields.get(b"content-length", 0)),
+            )
             if not (
-                target
-                and target.http_method == "POST"
-                and target.verb != "streamRawPredict"
+                (target := parse_target(head.url, method))
+                and target.http_method == method
+                and (target.verb == "invoke" or (method == "POST" and size > 0))
+                and not is_wrapped(target)
                 and head.complete
                 and head.keeps_alive
-                and 0 < size <= MAX_PLAIN_BODY_BYTES
+                and size <= MAX_PLAIN_BODY_BYTES
                 and _NOT_PLAIN.isdisjoint(head.fields)
             ):
                 return None
-            ticket = self._dispatcher.admit(target, head.fields)
+            ticket = self._dispatcher.admit(target, head.fields, head.pairs)
         except (ApiError, httptools.HttpParserError, httptools.HttpParserUpgrade):
             return None
         if len(self) >= MAX_KNOWN_HEADS:

@@ -37,10 +37,14 @@ def credentials_of(headers: RequestHeaders) -> bytes:
 class Headers:
     """A reply's headers, ready for either front."""
 
-    def __init__(self, fields: Mapping[str, str]) -> None:
-        self.fields = dict(fields)
-        self.pairs = [(name.encode(), value.encode("latin-1")) for name, value in fields.items()]
-        self.block = b"".join(b"%s: %s\r\n" % pair for pair in self.pairs)
+    def __init__(self, fields: Mapping[str, str] | list[tuple[bytes, bytes]]) -> None:
+        if isinstance(fields, Mapping):
+            fields = [(name.encode(), value.encode("latin-1")) for name, value in fields.items()]
+        self.pairs = fields
+        self.block = b"".join(b"%s: %s\r\n" % pair for pair in fields)
+        folded = {name.lower(): value for name, value in fields}
+        self.has_length = b"content-length" in folded
+        self.media_type = folded.get(b"content-type", b"").decode("latin-1")
 
 
 JSON_TYPE = {"Content-Type": "application/json"}

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import count
 from operator import attrgetter
 
@@ -13,6 +12,7 @@ from endpoints.errors import ApiError, Code
 from roost.gateway.calls import Call
 from roost.gateway.http import JSON_TYPE, Headers
 from roost.gateway.metrics import Counters
+from roost.gateway.passing import headers_from_replica
 from roost.gateway.routes import DeployedRow, EndpointRow
 from workers.link import CHUNK, REPLY, REQUEST, Link
 
@@ -31,13 +31,6 @@ SMALL_BYTES = 4096
 MAX_PACKED_CALLS = 128
 
 _backlog = attrgetter("backlog")
-
-
-@lru_cache(maxsize=1024)
-def _with_head(headers: Headers, head: bytes) -> Headers:
-    media_type, *lines = head.decode("latin-1").split("\n")
-    others = dict(line.split(": ", 1) for line in lines)
-    return Headers(headers.fields | {"Content-Type": media_type} | others)
 
 
 class ReplicaLink(Link):
@@ -74,13 +67,14 @@ class ReplicaLink(Link):
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
         if kind == CHUNK:
-            self.calls[stream].on_chunk(code, self.pool.headers_for(head), body)
+            if (call := self.calls[stream]).respond is not None:
+                call.on_chunk(code, self.pool.headers_for(head), body)
             return
         call = self.calls.pop(stream)
         self.backlog -= 1
         self.pool.release(call)
         if kind == REPLY:
-            call.succeed(head, body)
+            call.succeed(code, head, body)
         else:
             call.fail(code, body.decode())
         self.quick = call.seconds < QUICK_S
@@ -145,7 +139,7 @@ class Pool:
         self.connect(deployed.addresses)
 
     def headers_for(self, head: bytes) -> Headers:
-        return _with_head(self.headers, head)
+        return headers_from_replica(self.headers, head) if head else self.headers
 
     def connect(self, addresses: frozenset[str]) -> None:
         self._max_calls = MAX_CALLS_PER_REPLICA * max(1, len(addresses))

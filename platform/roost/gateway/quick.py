@@ -19,7 +19,7 @@ from roost.gateway.http import Headers
 @cache
 def _reply_format(*on_every_reply: tuple[str, str]) -> bytes:
     fixed = Headers(dict(on_every_reply)).block
-    return b"%sdate: %s\r\n" + fixed + b"%scontent-length: %d\r\n%s\r\n%s"
+    return b"%sdate: %s\r\n" + fixed + b"%s%s\r\n%s"
 
 
 class QuickProtocol(GuardedProtocol):
@@ -34,6 +34,9 @@ class QuickProtocol(GuardedProtocol):
         self._call: Call | None = None
         self._answering = False
         self._closing = False
+        self._is_chunked: bool | None = None
+        """None unless a reply is being streamed."""
+        self._untaken = 0
 
     def owes_reply(self) -> bool:
         return self._answering or super().owes_reply()
@@ -67,7 +70,9 @@ class QuickProtocol(GuardedProtocol):
         if missing == 0:
             self.requests += 1
             self._answering = True
-            self._call = self._dispatch(ticket, data[end:], self._respond)
+            self._call = call = self._dispatch(ticket, data[end:], self._respond)
+            if call is not None:
+                call.on_chunk = self._on_chunk
         elif missing > 0:
             self._pieces.append(data)
             self._missing_bytes = missing
@@ -75,15 +80,56 @@ class QuickProtocol(GuardedProtocol):
         else:  # Pipelined.
             super().data_received(data)
 
+    def _on_chunk(self, status: int, headers: Headers, body: bytes) -> None:
+        if self.transport.is_closing():
+            return
+        if self._is_chunked is None:
+            self._is_chunked = not headers.has_length
+            more = (
+                b"x-accel-buffering: no\r\n" + b"transfer-encoding: chunked\r\n" * self._is_chunked
+            )
+            self._write(status, headers, more, b"")
+        self._write_chunk(body)
+        self._untaken += 1
+        if not self.flow.write_paused:
+            self._take_chunks()
+
+    def _write_chunk(self, body: bytes) -> None:
+        if body:
+            self.transport.writelines(
+                (b"%x\r\n" % len(body), body, b"\r\n") if self._is_chunked else (body,)
+            )
+
+    def _take_chunks(self) -> None:
+        untaken, self._untaken = self._untaken, 0
+        for _ in range(untaken if self._call and self._answering else 0):
+            self._call.take_chunk()  # type: ignore[union-attr]
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._take_chunks()
+
+    def _write(self, status: int, headers: Headers, more: bytes, body: bytes) -> None:
+        date = self.server_state.default_headers[0][1]
+        more += b"connection: close\r\n" if self._closing else b""
+        line = STATUS_LINE.get(status) or b"HTTP/1.1 %d \r\n" % status
+        self.transport.write(self._reply % (line, date, headers.block, more, body))
+
     def _respond(self, status: int, headers: Headers, body: bytes) -> None:
         self._answering = False
         if self.transport.is_closing():
             return
-        date = self.server_state.default_headers[0][1]
-        ending = b"connection: close\r\n" if self._closing else b""
-        self.transport.write(
-            self._reply % (STATUS_LINE[status], date, headers.block, len(body), ending, body)
-        )
+        if self._is_chunked is None:
+            sized = headers.has_length or status == 204 or status == 304
+            self._write(
+                status, headers, b"" if sized else b"content-length: %d\r\n" % len(body), body
+            )
+        elif self._call and self._call.has_succeeded:
+            self._write_chunk(body)
+            self.transport.write(b"0\r\n\r\n" * self._is_chunked)
+            self._is_chunked, self._untaken = None, 0
+        else:  # To leave a stream unended is how HTTP says that it was cut short.
+            self._closing = True
         if self._closing:
             self.transport.close()
         elif self.pipeline:

@@ -1,15 +1,16 @@
 """Passes everything that is not inference to control."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import httpcore
 
 from endpoints.errors import ApiError, Code
-from roost.gateway.http import Scope, Send
+from roost.gateway.http import RequestHeaders, Scope, Send
+from roost.gateway.passing import HOP_BY_HOP
 
 MAX_CONNECTIONS = 256
 _TIMEOUTS_S = {"pool": 5.0, "connect": 5.0, "write": 60.0, "read": 600.0}
-_HOP_BY_HOP = {b"connection", b"expect", b"keep-alive", b"te", b"transfer-encoding", b"upgrade"}
 _FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
 
 
@@ -21,21 +22,42 @@ class Relay:
         )
 
     async def forward(self, scope: Scope, body: bytes | AsyncIterator[bytes], send: Send) -> None:
-        headers = {name: value for name, value in scope["headers"] if name not in _HOP_BY_HOP}
+        headers = {name: value for name, value in scope["headers"] if name not in HOP_BY_HOP}
         if isinstance(body, bytes):  # It has been inflated and measured anew.
             headers.pop(b"content-encoding", None)
             headers[b"content-length"] = b"%d" % len(body)
         target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
+        headers[b"x-forwarded-proto"] = scope["scheme"].encode()
+        async with self._reply(scope["method"], target, headers, body) as reply:
+            kept = [pair for pair in reply.headers if pair[0].lower() not in HOP_BY_HOP]
+            await send({"type": "http.response.start", "status": reply.status, "headers": kept})
+            with suppress(*_FAILURES):  # An unended reply is how HTTP says that it was cut short.
+                async for chunk in reply.aiter_stream():
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                await send({"type": "http.response.body", "body": b""})
+
+    async def ask(
+        self, method: str, target: str, headers: RequestHeaders, body: bytes
+    ) -> tuple[int, bytes]:
+        async with self._reply(method, target.encode(), headers, body) as reply:
+            return reply.status, await reply.aread()
+
+    @asynccontextmanager
+    async def _reply(
+        self,
+        method: str,
+        target: bytes,
+        headers: RequestHeaders,
+        body: bytes | AsyncIterator[bytes],
+    ) -> AsyncIterator[httpcore.Response]:
         try:
-            reply = await self._connections.request(
-                scope["method"],
+            async with self._connections.stream(
+                method,
                 httpcore.URL(scheme=b"http", host=b"control", target=target),
                 headers=list(headers.items()),
                 content=body,
                 extensions={"timeout": _TIMEOUTS_S},
-            )
+            ) as reply:
+                yield reply
         except _FAILURES:
             raise ApiError(Code.UNAVAILABLE, "Control is not answering. Try again.") from None
-        kept = [(name, value) for name, value in reply.headers if name.lower() not in _HOP_BY_HOP]
-        await send({"type": "http.response.start", "status": reply.status, "headers": kept})
-        await send({"type": "http.response.body", "body": reply.content})

@@ -18,7 +18,7 @@ from endpoints.services import fleet
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.heads import PlainHeads
-from roost.gateway.options import Options
+from roost.gateway.options import Options, Tls
 from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
 from roost.gateway.routes import RouteFollower, RouteTable
@@ -42,7 +42,7 @@ class Gateway(uvicorn.Server):
         self._routed = asyncio.Event()
         self._heads = PlainHeads(self._dispatcher)
         self._protocol = partial(QuickProtocol, self._dispatcher, self._heads)
-        relay = Relay(str(settings.CONTROL_SOCKET))
+        self._relay = relay = Relay(str(settings.CONTROL_SOCKET))
         config = uvicorn.Config(
             GatewayApp(self._dispatcher, relay, settings.MAX_BODY_BYTES),
             http=cast(Any, self._protocol),
@@ -70,15 +70,15 @@ class Gateway(uvicorn.Server):
         while not (self._routed.is_set() or self.should_exit):
             await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
         if (options := self._dispatcher.options).grpc_addresses:
-            from roost.gateway import grpc_front, grpc_tfserving  # They take 20 MB.
+            from roost.gateway.grpc import front, services  # They take 20 MB.
 
-            services = grpc_tfserving.services(self._dispatcher)
-            self._grpc = await grpc_front.start(services, options, settings.MAX_BODY_BYTES)
+            offered = services.services(self._dispatcher, self._relay)
+            self._grpc = await front.start(offered, options, settings.MAX_BODY_BYTES)
         await self.on_tick(0)  # Sets the date that replies carry.
         await super().startup(sockets)
 
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(settings.HOME.tls / "server.pem")
+        context.load_cert_chain(settings.TLS_CERTIFICATE, settings.TLS_KEY)
         protocol = partial(
             self._protocol, config=self.config, server_state=self.server_state, app_state={}
         )
@@ -104,6 +104,11 @@ class Gateway(uvicorn.Server):
             fleet.forget_gateway(self._name)
 
 
-def run(name: str, plain: socket.socket, secure: socket.socket) -> None:
+def run(name: str, plain: socket.socket, secure: socket.socket, grpc_address: str) -> None:
     options = json.decode(settings.GATEWAY_OPTIONS, type=Options)
+    if grpc_address:
+        key, certificate = (
+            path.read_text() for path in (settings.GRPC_KEY, settings.GRPC_CERTIFICATE)
+        )
+        options.grpc_addresses, options.grpc_tls = [grpc_address], Tls(key, certificate, "", False)
     uvloop.run(Gateway(name, secure, options).serve([plain]))

@@ -26,12 +26,16 @@ class Target(NamedTuple):
     """The short dialects give neither this nor the endpoint's whole name."""
     version: str = ""
     label: str = ""
+    deployed_model_id: str = ""
+    path: str = ""
+    """What is invoked, with its query, as it was spelled."""
 
 
+_ENDPOINT = rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID}))"
 _VERTEX = re.compile(
-    rf"/v1(?:beta1)?/(projects/({ID})/locations/{ID}/endpoints/({ID}))"
-    r":(predict|rawPredict|streamRawPredict|explain)"
+    rf"{_ENDPOINT}(?::(predict|rawPredict|streamRawPredict|explain|directPredict)|/chat/completions)"
 )
+_INVOKE = re.compile(rf"{_ENDPOINT}(?:/deployedModels/([0-9]+))?/invoke(/.*)?")
 _TFSERVING = re.compile(
     r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,19})|/labels/([^/:]+))?"
     r"(?::(predict|classify|regress)|/(metadata))?"
@@ -41,13 +45,28 @@ _OPEN_INFERENCE = re.compile(
 )
 
 
-def parse_target(url: bytes) -> Target | None:
+def parse_target(url: bytes, http_method: str) -> Target | None:
     raw_path, _, query = url.partition(b"?")
     path = raw_path.decode("latin-1")
+    if found := _INVOKE.fullmatch(path):
+        name, project, endpoint_id, deployed_id, route = found.groups("")
+        route = (route or "/") + f"?{query.decode('latin-1')}" * bool(query)
+        return Target(
+            endpoint_id,
+            "invoke",
+            Errors.VERTEX,
+            http_method,
+            name,
+            project,
+            "",
+            "",
+            deployed_id,
+            route,
+        )
     if found := _VERTEX.fullmatch(unquote(path)):
         # Google's generated clients, which send this, know only one form of error.
         errors = Errors.STATUS if b"$alt" in query or b"%24alt" in query else Errors.VERTEX
-        return Target(found[3], found[4], errors, name=found[1], project=found[2])
+        return Target(found[3], found[4] or "chat", errors, name=found[1], project=found[2])
     if found := _TFSERVING.fullmatch(path):
         name, version, label, call, metadata = found.groups("")
         return Target(

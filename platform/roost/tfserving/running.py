@@ -31,6 +31,10 @@ class Polling(NamedTuple):
     config_s: float
 
 
+def _every(seconds: float) -> Callable[[], bool]:
+    return Every(seconds) if seconds > 0 else lambda: False
+
+
 class Models:
     """A watcher for each model that the configuration has had."""
 
@@ -43,7 +47,7 @@ class Models:
         self._read_config = read_config
         self._loading = loading
         self._watchers: dict[str, Watcher] = {}
-        self._folders_due, self._config_due = (Every(s) if s > 0 else bool for s in polling)
+        self._folders_due, self._config_due = map(_every, polling)
         self._complaint = ""
         self.has_started = False
         """Whether every model has at some time had nothing left to load."""
@@ -102,7 +106,7 @@ def run(
             home.url, f"http://{(address := address_of(rest, host, '127.0.0.1'))}".encode()
         )
         os.environ["ROOST_GATEWAY_OPTIONS"] = json.encode(options).decode()
-        services.append(up.start_gateway(stack, rest, secure))
+        services.append(up.start_gateway(stack, rest, secure, ""))
         up.wait_until_ready(address, services)
         for grpc_address in options.grpc_addresses:
             echo(f"Running gRPC ModelServer at {grpc_address}")

@@ -59,6 +59,12 @@ class Watcher:
             complaint = "" if self._folders or not base_path else f"No versions under {base_path}."
         except (ImportError, OSError, ValueError) as error:
             complaint = f"{base_path} cannot be read: {error}"
+        if self.config and not complaint:
+            offered = versions.aspired(self.config.policy, self._folders.keys())
+            if loose := sorted(
+                label for label, at in self.config.labels.items() if at not in offered
+            ):
+                complaint = f"The label {loose[0]} names a version that is not to be served."
         if complaint not in ("", self._complaint):
             self._say(complaint)
         self._complaint, now = complaint, time.monotonic()

@@ -30,6 +30,17 @@ ALLOWED = {
     "GET endpoints/e/operations/1": "project endpoint",
     "POST models/m/operations/1:wait": "project",
     "POST operations/1:cancel": "",
+    "GET batchPredictionJobs": "project",
+    "POST batchPredictionJobs": "",
+    "GET batchPredictionJobs/1": "project",
+    "DELETE batchPredictionJobs/1": "",
+    "POST batchPredictionJobs/1:cancel": "",
+    "GET /v1/addresses": f"{EVERYONE} elsewhere",
+    "POST /storage/v1/b": "",
+    "GET /storage/v1/b/bucket": "",
+    "GET /storage/v1/b/bucket/o": "",
+    "GET /download/storage/v1/b/bucket/o/name": "",
+    "DELETE /storage/v1/b/bucket/o/name": "",
     "GET /v1/keys": "",
     "POST /v1/keys": "",
     "DELETE /v1/keys/root": "",
@@ -59,7 +70,7 @@ def test_who_may(api, route):
 
 
 def test_no_route_is_left_out():
-    paths = [route.split()[1] for route in ALLOWED] + ["/readyz"]
+    paths = [route.split()[1] for route in ALLOWED] + ["/readyz", "/openapi.json"]
     reached = {resolve(p if p.startswith("/") else f"/v1/{PARENT}/{p}").func for p in paths}
     assert reached == {pattern.callback for pattern in urlpatterns}
 

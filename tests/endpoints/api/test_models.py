@@ -53,7 +53,14 @@ def test_a_patch_changes_only_its_mask(api):
         ({"artifactUri": "/tmp/model"}, "model.artifactUri: It must start with one of file://"),
         ({"labels": {"Team": "x"}}, "model.labels: 'Team=x'"),
         ({"versionAliases": ["1st"]}, "model.versionAliases.0: An alias is"),
-        ({"containerSpec": {"imageUri": "nginx"}}, "Roost runs no images"),
+        (
+            {
+                "containerSpec": {
+                    "imageUri": "us-docker.pkg.dev/vertex-ai/prediction/pytorch-cpu.2-4"
+                }
+            },
+            "no runtime for pytorch",
+        ),
         ({"encryptionSpec": {"kmsKeyName": "k"}}, "model.encryptionSpec: Roost does not support"),
     ],
 )

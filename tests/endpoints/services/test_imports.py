@@ -8,7 +8,13 @@ from django.utils import timezone
 from endpoints import artifacts, staging
 from endpoints.errors import ApiError
 from endpoints.models import Endpoint, LogLine, Operation, Version, Worker
-from endpoints.services import fleet, imports
+from endpoints.services import fleet, imports, tasks
+
+
+def stage(bucket, name):
+    upload = staging.Upload.begin(bucket, name)
+    upload.write(0, io.BytesIO(b"x"))
+    upload.finish()
 
 
 def test_the_migrations_match_the_models(db):
@@ -29,7 +35,7 @@ def test_a_task_that_runs_twice_imports_once(api):
 
 def test_an_import_that_keeps_killing_workers_is_given_up(api, monkeypatch):
     operation, sent, long_ago = api.start_upload("m"), [], timezone.now() - timedelta(hours=1)
-    monkeypatch.setattr(imports, "_send", sent.append)
+    monkeypatch.setattr(tasks, "send", lambda _, key: sent.append(key))
     while imports.claim(operation.pk, api.worker.pk):
         Worker.objects.update(seen_time=long_ago)
         Operation.objects.update(update_time=long_ago)
@@ -55,7 +61,7 @@ def test_an_artifact_stays_until_its_last_version_goes(api):
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "a//b", "", "a\0", "a" * 300])
 def test_a_staged_object_stays_in_its_bucket(api, name):
     with pytest.raises(ApiError, match="not a bucket and an object name"):
-        staging.put("bucket", name, io.BytesIO(b"x"))
+        stage("bucket", name)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,7 @@ def test_a_staged_object_stays_in_its_bucket(api, name):
 def test_an_artifact_has_limits(api, tmp_path, monkeypatch, limit, message):
     monkeypatch.setattr(artifacts, limit, 1)
     for name in ("a", "b/c", ".git/config"):
-        staging.put("bucket", f"model/{name}", io.BytesIO(b"x"))
+        stage("bucket", f"model/{name}")
     with pytest.raises(ApiError, match=message):
         artifacts.fetch("gs://bucket/model/", tmp_path)
 
@@ -81,6 +87,6 @@ def test_an_endpoint_keeps_its_newest_log_lines(api, monkeypatch):
 
 def test_an_import_removes_only_the_upload_that_it_took(api):
     for name in ("mine/x", "mine/y"):
-        staging.put("roost-uploads", name, io.BytesIO(b"x"))
+        stage("roost-uploads", name)
     api.upload("m", artifactUri="gs://roost-uploads/mine/x")
     assert [path.name for path in staging.find("gs://roost-uploads/mine").iterdir()] == ["y"]

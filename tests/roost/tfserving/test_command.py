@@ -47,6 +47,7 @@ def server(base, saved_models, classifier_file, toy_folder, shared_environments)
             "--rest_api_enable_cors_support",
             "--rest_api_timeout_in_ms=1500",
             "--rest_api_num_threads=8",
+            "--tensorflow_inter_op_parallelism=-1",
         )
         installation.anyone = httpx.Client(
             base_url=f"{installation.url}/v1/models/", trust_env=False
@@ -160,8 +161,8 @@ def test_a_half_copied_version_displaces_nothing_and_a_swap_fails_no_request(
     [
         ([], "Give --model_base_path"),
         (["--model_config_file=/nowhere"], "cannot be read"),
-        (["--model_base_path=/m", "--rest_api_port=8500"], "must differ"),
-        (["--model_base_path=/m", "--use_alts_credentials"], "No such option"),
+        (["--model_base_path=/m", "--rest_api_port=8500", "--port=8500"], "must differ"),
+        (["--model_base_path=/m", "--use_alts_credentials"], "no ALTS"),
         (["--model_base_path=/m", "--port=TAKEN"], "is in use"),
     ],
 )

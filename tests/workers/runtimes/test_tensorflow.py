@@ -13,6 +13,7 @@ from tests.support.models import table
 @pytest.fixture(scope="module")
 def versions(roost, saved_models):
     names = ["dense", "many", "polynomial", "corner", "seeing", "squares", "cold", "weightless"]
+    names.append("not_a_number")
     operations = {name: roost.start_upload(saved_models / name) for name in names}
     return {name: roost.wait(operation) for name, operation in operations.items()}
 
@@ -105,8 +106,24 @@ def test_outputs_that_are_not_rows_are_never_dealt_out_between_callers(roost, ma
     assert "not one for each instance" in roost.ask(many, [1, 2, 3], "constant").text
 
 
+def test_only_signatures_whose_rows_cannot_affect_each_other_are_merged(roost, versions):
+    def merged(name):
+        version = roost.call("GET", f"{roost.url}/v1/{versions[name]['response']['model']}")
+        return [k for k, v in version["signature"]["signatureDefs"].items() if v["independentRows"]]
+
+    assert merged("many") == ["plain"]
+    assert merged("dense") == merged("seeing") == ["serve", "serving_default"]
+
+
+def test_examples_of_a_saved_model_may_be_a_csv_of_text(roost, saved_models, tmp_path):
+    (file := tmp_path / "examples.csv").write_text("word,key\nrum tea,1\n007,2\n")
+    version = roost.upload(saved_models / "many", examplesUri=file.as_uri())
+    assert roost.call("GET", f"{roost.url}/v1/{version}")["examples"]["instances"] == 2
+
+
 def test_a_model_that_cannot_predict_never_takes_traffic(versions, deploy):
     assert "loads but cannot predict" in versions["weightless"]["error"]["message"]
+    assert "fails on a made-up row" in versions["not_a_number"]["error"]["message"]
     assert "Warm-up request 0 failed" in deploy("cold")
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from workers.dialects import json_text
 from workers.errors import BadRequest
-from workers.signature import Signature
+from workers.signature import DEFAULT_SIGNATURE, Signature
 
-DEFAULT_SIGNATURE = "serving_default"
 SHOWN_CHARACTERS = 200
 
 _JSON_TYPES = {dict: "Object", list: "Array", str: "String", int: "Number", float: "Number"}

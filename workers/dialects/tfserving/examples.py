@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workers.dialects import json_text
-from workers.dialects.base import Decoded, Dialect, Part, Served
+from workers.dialects.base import Decoded, Dialect, Part, Served, each_part
 from workers.dialects.tfserving import bodies
 from workers.dialects.tfserving.bodies import json_type, malformed
 from workers.dialects.tfserving.grpc import model_spec
@@ -15,7 +15,7 @@ from workers.dialects.values import converter, is_base64
 from workers.errors import BadRequest
 from workers.link import CallHead
 from workers.signature import Signature, SignatureDef
-from workers.tensors import WHOLE, Array, Tensors, as_batch, of_objects, take_rows
+from workers.tensors import Array, Tensors, as_batch, of_objects
 
 MAX_CONTEXT_BYTES = 256 << 20
 
@@ -61,13 +61,11 @@ class ExamplesDialect(Dialect):
             raise BadRequest(f"No {what} outputs found in SignatureDef")
 
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
-        replies, end = [], 0
-        for part in parts:
-            start, end = end, end + part.rows
-            own = outputs if part.rows == WHOLE else take_rows(outputs, start, end)
-            results = _classes(own, part.wish) if self._classifies else _values(own, part.wish)
-            replies.append(self._write(results, part.method))
-        return replies
+        read = _classes if self._classifies else _values
+        return [
+            self._write(read(own, part.wish), part.method)
+            for part, own in each_part(outputs, parts)
+        ]
 
     def _write(self, results: list[Any], method: str) -> bytes:
         raise NotImplementedError
@@ -136,6 +134,8 @@ def _example(features: Any) -> bytes:
             raise BadRequest(
                 f"Unexpected element type in feature: {name[:200]} expecting type: {kinds[0]}"
             )
+        if name.encode(errors="ignore").decode() != name:
+            raise BadRequest("A feature's name is not valid Unicode")
         try:
             feature = example.features.feature[name]
             if kinds:

@@ -8,16 +8,16 @@ import numpy as np
 from google.protobuf import json_format
 
 from workers.dialects import codec, fitting
-from workers.dialects.base import Decoded, Describing, Dialect, Part, Served
+from workers.dialects.base import Decoded, Describing, Dialect, Part, Served, each_part
 from workers.dialects.tfserving.bodies import method_called
 from workers.dialects.tfserving.metadata import signature_defs
 from workers.dialects.tfserving.protos import messages, parse
 from workers.errors import BadRequest
 from workers.link import CallHead
-from workers.signature import Signature
-from workers.tensors import WHOLE, Array, Tensors, of_objects, take_rows
+from workers.signature import DEFAULT_SIGNATURE, Signature
+from workers.tensors import Array, Tensors, of_objects
 
-MAX_FILLED_VALUES = 1 << 25
+MAX_FILLED_BYTES = 16 << 20
 """A short list of values stands for a whole tensor, which could otherwise be of any size."""
 
 _NUMBERS = messages.TensorProto.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_name
@@ -29,7 +29,7 @@ def model_spec(served: Served, signature_name: str = "") -> dict[str, Any]:
     return {"name": served.name, "version": version, "signature_name": signature_name}
 
 
-def to_array(name: str, tensor: Any) -> Array:
+def to_array(name: str, tensor: Any, room_bytes: int) -> Array:
     if (dtype := _DTYPES.get(tensor.dtype)) is None:
         raise BadRequest(f"tensor parsing error: {name[:200]} has a type that is not served")
     shape = [dim.size for dim in tensor.tensor_shape.dim]
@@ -47,7 +47,8 @@ def to_array(name: str, tensor: Any) -> Array:
         if ((narrow := flat.astype(dtype, copy=False)) is not flat) and (narrow != flat).any():
             raise BadRequest(f"tensor parsing error: {name[:200]} has a value outside {dtype}")
         flat = narrow
-    if len(flat) < (size := math.prod(shape)) <= MAX_FILLED_VALUES:  # The last value repeats.
+    each_bytes = flat.itemsize + (len(flat[-1]) if dtype == "bytes" and len(flat) else 0)
+    if len(flat) < (size := math.prod(shape)) <= room_bytes // each_bytes:  # The last repeats.
         last = flat[-1:] if len(flat) else np.full(1, b"" if dtype == "bytes" else 0, flat.dtype)
         flat = np.concatenate((flat, last.repeat(size - len(flat))))
     return codec.reshape(flat, shape, name)
@@ -80,15 +81,14 @@ class PredictDialect(Dialect):
             raise BadRequest(f'Serving signature key "{method[:200]}" not found.')
         if definition := signature.signature_defs.get(method):
             _check_names(list(request.inputs), [each.name for each in definition.inputs])
-        arrays = {key: to_array(key, tensor) for key, tensor in request.inputs.items()}
-        wish = name or "serving_default", list(request.output_filter)
+        room_bytes = MAX_FILLED_BYTES // max(1, len(request.inputs))
+        arrays = {key: to_array(key, tensor, room_bytes) for key, tensor in request.inputs.items()}
+        wish = name or DEFAULT_SIGNATURE, list(request.output_filter)
         return *fitting.fit(arrays, signature, method), wish
 
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
-        arrays, replies, end = fitting.to_arrays(outputs, self._signature, parts[0].method), [], 0
-        for part in parts:
-            start, end = end, end + part.rows
-            own = arrays if part.rows == WHOLE else take_rows(arrays, start, end)
+        arrays, replies = fitting.to_arrays(outputs, self._signature, parts[0].method), []
+        for part, own in each_part(arrays, parts):
             signature_name, wanted = part.wish
             reply = messages.PredictResponse(model_spec=model_spec(self._served, signature_name))
             for name in wanted or own:

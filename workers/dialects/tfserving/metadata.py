@@ -4,9 +4,8 @@ from typing import Any
 
 from workers.dialects import codec, fitting, json_text
 from workers.dialects.base import Describing, Served
-from workers.dialects.tfserving.bodies import DEFAULT_SIGNATURE
 from workers.link import CallHead
-from workers.signature import Signature, Tensor
+from workers.signature import DEFAULT_SIGNATURE, Signature, Tensor
 
 
 def signature_defs(signature: Signature) -> dict[str, Any]:

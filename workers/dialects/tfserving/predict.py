@@ -16,7 +16,7 @@ from workers.dialects.values import BadValue
 from workers.dialects.vertex import for_json, to_predictions
 from workers.errors import BadRequest
 from workers.link import CallHead
-from workers.signature import Signature
+from workers.signature import DEFAULT_SIGNATURE, Signature
 from workers.tensors import WHOLE, Rows, Tensors, as_batch, take_rows
 
 COLUMNAR = "columnar"
@@ -35,8 +35,8 @@ class PredictDialect(Dialect):
         self._bare_nan = head.verb == "tfserving.predict"
         self._method = self._method_called("")
         self._names = (
-            ("", bodies.DEFAULT_SIGNATURE)
-            if self._method_called(bodies.DEFAULT_SIGNATURE) == self._method
+            ("", DEFAULT_SIGNATURE)
+            if self._method_called(DEFAULT_SIGNATURE) == self._method
             else ("",)
         )
         self._quick = QuickReader(

@@ -5,7 +5,7 @@ from functools import partial
 from endpoints.errors import invalid
 from roost.gateway import statuses
 from roost.gateway.dispatcher import Dispatcher
-from roost.gateway.grpc_front import Services, infer
+from roost.gateway.grpc.front import Services, infer
 from roost.gateway.http import RequestHeaders
 from roost.gateway.targets import Target
 from workers.dialects.tfserving.protos import messages, parse

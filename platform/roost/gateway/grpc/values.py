@@ -1,0 +1,89 @@
+"""Between JSON and protobuf's `Value`, which takes json_format ten times as long as a model does.
+
+On the wire, rows of numbers are a pattern that repeats every eleven bytes, so they are read and
+written by slices. Anything else goes value by value.
+"""
+
+import json
+import struct
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import orjson
+from google.protobuf import struct_pb2
+
+from roost.gateway.grpc.messages import parse
+
+_NUMBER = b"\x0a\x09\x11"
+"""An element of a list, nine bytes long, which is a number. Its eight bytes follow."""
+
+_STRIDE = len(_NUMBER) + 8
+
+
+def to_json(values: Sequence[bytes]) -> bytes:
+    """A JSON list, from serialised values."""
+    if (rows := _rows_of_numbers(values)) is not None and b"null" not in (
+        text := orjson.dumps(rows)
+    ):
+        return text
+    return json.dumps([plain(parse(struct_pb2.Value, value)) for value in values]).encode()
+
+
+def plain(value: Any) -> Any:
+    match value.WhichOneof("kind"):
+        case "list_value":
+            return [plain(item) for item in value.list_value.values]
+        case "struct_value":
+            return {key: plain(item) for key, item in value.struct_value.fields.items()}
+        case "null_value" | None:
+            return None
+        case kind:
+            return getattr(value, kind)
+
+
+def _rows_of_numbers(values: Sequence[bytes]) -> Any:
+    width = len(values[0]) // _STRIDE if values else 0
+    if not width or sys.byteorder != "little":
+        return None
+    opening = _opening(width)
+    size = len(opening) + width * _STRIDE
+    if not all(len(value) == size and value.startswith(opening) for value in values):
+        return None
+    cells, count = b"".join([value[len(opening) :] for value in values]), len(values) * width
+    if any(cells[at::_STRIDE].count(mark) != count for at, mark in enumerate(_NUMBER)):
+        return None
+    doubles = bytearray(8 * count)
+    for at in range(8):
+        doubles[at::8] = cells[len(_NUMBER) + at :: _STRIDE]
+    return memoryview(doubles).cast("d", (len(values), width)).tolist()
+
+
+@lru_cache(maxsize=256)
+def _opening(width: int) -> bytes:
+    """What comes before the first element in a list of this many numbers."""
+    return _serialised([0.0] * width)[: -width * _STRIDE]
+
+
+def from_json(values: list[Any]) -> list[bytes]:
+    """Each serialised."""
+    kinds = set(map(type, values))
+    if kinds <= {float, int}:
+        return list(map(struct.Struct("<cd").pack, [_NUMBER[2:]] * len(values), values))
+    if kinds == {list} and len(widths := set(map(len, values))) == 1 and (width := widths.pop()):
+        cells = list(chain.from_iterable(values))
+        if set(map(type, cells)) <= {float, int}:
+            packed = b"".join(map(struct.Struct("<3sd").pack, [_NUMBER] * len(cells), cells))
+            opening, size = _opening(width), width * _STRIDE
+            return [opening + packed[start : start + size] for start in range(0, len(packed), size)]
+    if kinds == {str}:  # Labels, of which there are few.
+        return list(map({text: _serialised(text) for text in set(values)}.__getitem__, values))
+    return list(map(_serialised, values))
+
+
+def _serialised(value: Any) -> bytes:
+    holder = struct_pb2.ListValue()
+    holder.append(value)
+    return holder.values[0].SerializeToString()

@@ -1,0 +1,40 @@
+"""A blocking client of one replica's link."""
+
+import socket
+
+from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, CallHead
+
+CALL_TIMEOUT_S = 3600
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ReplicaClient:
+    def __init__(self, address: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        self._socket.connect(address)
+        self._reader = self._socket.makefile("rb")
+
+    def ask(self, head: CallHead, *pieces: bytes | memoryview) -> tuple[bytes, bytes]:
+        """The reply's head and body. Raises ConnectionError if the replica has ended."""
+        raw = head.to_bytes()
+        self._socket.sendall(
+            HEADER.pack(REQUEST, CALL_TIMEOUT_S, len(raw), 0, sum(map(len, pieces))) + raw
+        )
+        for piece in pieces:
+            self._socket.sendall(piece)
+        kind, status, head_bytes, _, body_bytes = HEADER.unpack(self._read(HEADER.size))
+        reply_head, body = self._read(head_bytes), self._read(body_bytes)
+        if kind == ERROR or status != 200:
+            raise Refused(status, body[:2000].decode(errors="replace"))
+        return reply_head, body
+
+    def _read(self, size: int) -> bytes:
+        if len(content := self._reader.read(size)) < size:
+            raise ConnectionError("The replica ended")
+        return content

@@ -1,0 +1,112 @@
+"""JSON Lines: an instance on each line."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workers.batch import rows
+from workers.batch.spec import Batch, Piece, Shaping
+from workers.dialects import json_text
+from workers.dialects.values import to_json_values
+from workers.errors import BadRequest, some_fields
+
+CHUNK_BYTES = 1 << 20
+MAX_LINE_BYTES = 64 << 20
+SHOWN_CHARACTERS = 10_000
+
+_check = msgspec.json.Decoder(msgspec.Raw).decode
+
+Writer = rows.Writer
+
+
+def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
+    with Path(file).open("rb") as content:
+        start, line, lines = 0, 1, 0
+        while block := content.read(min(piece_bytes, CHUNK_BYTES)):
+            block += _rest_of_line(content, uri)
+            lines += block.count(b"\n")
+            if content.tell() - start >= piece_bytes or not content.peek(1):
+                yield Piece(file, uri, start, content.tell(), line)
+                start, line, lines = content.tell(), line + lines, 0
+
+
+def _rest_of_line(content: Any, uri: str) -> bytes:
+    if len(rest := content.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+        raise BadRequest(f"{uri} has a line of more than {MAX_LINE_BYTES >> 20} MB")
+    return bytes(rest)
+
+
+def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
+    with Path(piece.file).open("rb") as content:
+        content.seek(piece.start)
+        line = piece.first_line
+        while block := content.read(min(CHUNK_BYTES, piece.stop - content.tell())):
+            block += b"" if block.endswith(b"\n") else _rest_of_line(content, piece.uri)
+            lines = block.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+            yield Lines(lines, line, piece.uri, batch.shaping)
+            line += len(lines) - 1
+
+
+class Lines(rows.Chunk):
+    def __init__(self, lines: list[bytes], first_line: int, uri: str, shaping: Shaping) -> None:
+        self._first_line, self._uri = first_line, uri
+        self._instances: list[bytes] = []
+        self._labels: dict[int, bytes] = {}
+        self.faults = {}
+        is_plain = shaping == Shaping()
+        for row, line in enumerate(lines):
+            if line := line.strip():
+                try:
+                    self._take(row, line, None if is_plain else shaping)
+                except BadRequest as fault:
+                    shown = json_text.write(line[:SHOWN_CHARACTERS].decode(errors="replace"))
+                    self._labels.setdefault(row, rows.label("instance", shown))
+                    self.faults[row] = 400, str(fault).replace("The body", "The line")
+        self.sound = [row for row in self._labels if row not in self.faults]
+
+    def _take(self, row: int, line: bytes, shaping: Shaping | None) -> None:
+        try:
+            line.decode()
+            _check(line)
+        except (
+            RecursionError,
+            ValueError,
+        ):  # Bare NaN is still an instance, to be echoed strictly.
+            self._labels[row] = rows.label("instance", _strictly(json_text.parse(line)))
+        else:
+            self._labels[row] = b'{"instance":' + line.replace(b"\r", b"")
+        self._instances.append(
+            self._shaped(row, json_text.parse(line), shaping) if shaping else line
+        )
+
+    def _shaped(self, row: int, instance: Any, shaping: Shaping) -> bytes:
+        if type(instance) is not dict:
+            if shaping == Shaping("array") and type(instance) is list:
+                return rows.to_json(instance)
+            raise BadRequest("The line must be an object, for instanceConfig to choose its fields")
+        if shaping.key_field in instance and shaping.key_field:
+            self._labels[row] = rows.label("key", _strictly(instance[shaping.key_field]))
+        names = shaping.fields_of(list(instance))
+        if absent := [
+            name for name in (shaping.key_field, *names) if name and name not in instance
+        ]:
+            raise BadRequest(f"The line has no {some_fields(absent)}")
+        as_array = shaping.instance_type == "array"
+        return rows.to_json(
+            [instance[n] for n in names] if as_array else {n: instance[n] for n in names}
+        )
+
+    def instances(self, start: int, stop: int) -> bytes:
+        return b"[%s]" % b",".join(self._instances[start:stop])
+
+    def labels(self, rows: Sequence[int]) -> list[bytes]:
+        return [self._labels[row] for row in rows]
+
+    def where(self, row: int) -> str:
+        return f"{self._uri}, line {self._first_line + row}"
+
+
+def _strictly(value: Any) -> bytes:
+    return rows.to_json(to_json_values(value))

@@ -1,0 +1,207 @@
+"""Parquet, by pyarrow, which has an environment of its own."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow
+from pyarrow import parquet, types
+
+from workers.batch import rows
+from workers.batch.spec import Batch, Piece
+from workers.dialects import json_text
+from workers.dialects.quick import matrix_of
+from workers.dialects.sheets import fold
+from workers.dialects.values import to_json_values
+from workers.errors import BadRequest, some_fields
+from workers.tensors import Array
+
+CHUNK_VALUES = 1 << 18
+CHUNK_BYTES = 4 << 20
+READ_BYTES = 1 << 18
+GROUP_BYTES = 8 << 20
+"""Of the output."""
+
+
+def _open(file: str, uri: str) -> Any:
+    try:
+        # With a buffer it reads a page at a time, and not a whole row group.
+        return parquet.ParquetFile(file, buffer_size=READ_BYTES, pre_buffer=False)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise BadRequest(f"{uri} is not a Parquet file: {str(error)[:200]}") from None
+
+
+def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
+    opened = _open(file, uri)
+    _columns(opened.schema_arrow.names, uri, batch)  # To refuse a file that lacks some.
+    start, first_row, size, count = 0, 1, 0, 0
+    for group in range(opened.num_row_groups):
+        found = opened.metadata.row_group(group)
+        size, count = size + found.total_byte_size, count + found.num_rows
+        if size >= piece_bytes or group + 1 == opened.num_row_groups:
+            yield Piece(file, uri, start, group + 1, first_row)
+            start, first_row, size, count = group + 1, first_row + count, 0, 0
+
+
+def _columns(names: list[str], uri: str, batch: Batch) -> list[str]:
+    """Those of an instance. A model with names takes its own, whatever their order and case."""
+    shaping, signature = batch.shaping, batch.signature
+    chosen = shaping.fields_of([name for name in names if not name.startswith("__index_level_")])
+    if absent := [name for name in (shaping.key_field, *chosen) if name and name not in names]:
+        raise BadRequest(f"{uri} has no {some_fields(absent)}")
+    if not _by_name(batch):
+        if signature.layout == "columns" and len(chosen) not in (1, len(signature.inputs)):
+            raise BadRequest(
+                f"{uri} has {len(chosen)} columns, and the model takes {len(signature.inputs)}"
+            )
+        return chosen
+    loosely = {fold(name): name for name in chosen}
+    found = {
+        f.name: f.name if f.name in chosen else loosely.get(fold(f.name), "")
+        for f in signature.inputs
+    }
+    if absent := [f.name for f in signature.inputs if not (found[f.name] or f.unused)]:
+        raise BadRequest(f"{uri} lacks {some_fields(absent)}")
+    return list(found.values())
+
+
+def _by_name(batch: Batch) -> bool:
+    signature = batch.signature
+    return signature.named if signature.layout == "columns" else len(signature.inputs) > 1
+
+
+def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
+    opened = _open(piece.file, piece.uri)
+    names, key = _columns(opened.schema_arrow.names, piece.uri, batch), batch.shaping.key_field
+    wanted = list(dict.fromkeys(filter(None, [key, *names]))) if key else None
+    first, first_row = opened.metadata.row_group(piece.start), piece.first_line
+    by_bytes = CHUNK_BYTES * first.num_rows // max(1, first.total_byte_size)
+    size = max(1, min(CHUNK_VALUES // max(1, first.num_columns), by_bytes))
+    for group in range(piece.start, piece.stop):
+        for records in opened.iter_batches(size, [group], wanted, use_threads=False):
+            yield Records(records, names, first_row, piece.uri, batch)
+            first_row += len(records)
+
+
+class Records(rows.Chunk):
+    def __init__(
+        self, records: Any, names: list[str], first_row: int, uri: str, batch: Batch
+    ) -> None:
+        self.records, self._names, self._batch = records, names, batch
+        self._first_row, self._uri = first_row, uri
+        self.sound, self.faults = range(len(records)), {}
+        columns = [records.column(name) for name in names if name]
+        wanted = matrix_of(batch.signature)
+        numeric = all(types.is_floating(c.type) or types.is_integer(c.type) for c in columns)
+        if wanted and numeric and len(columns) == wanted.width:
+            self.matrix = np.stack(
+                [_numbers(column) for column in columns], dtype=wanted.dtype
+            ).T.copy()
+
+    def _rows(self, records: Any) -> list[Any]:
+        columns = [
+            records.column(name).to_pylist() if name else [None] * len(records)
+            for name in self._names
+        ]
+        signature, kind = self._batch.signature, self._batch.shaping.instance_type
+        if signature.layout == "body" and kind == "object":
+            return [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]
+        whole = len(columns) == 1 and (
+            signature.layout == "tensors" or types.is_nested(records.column(self._names[0]).type)
+        )
+        return columns[0] if whole else list(zip(*columns, strict=True))
+
+    def instances(self, start: int, stop: int) -> bytes:
+        return rows.to_json(self._rows(self.records[start:stop]))
+
+    def labels(self, some: Sequence[int]) -> list[bytes]:
+        records, key = self.taken(some), self._batch.shaping.key_field
+        values = records.column(key).to_pylist() if key else records.to_pylist()
+        return [
+            rows.label("key" if key else "instance", each) for each in rows.split(_strictly(values))
+        ]
+
+    def taken(self, some: Sequence[int]) -> Any:
+        in_a_run = isinstance(some, range)
+        return self.records[some[0] : some[-1] + 1] if in_a_run else self.records.take(list(some))
+
+    def where(self, row: int) -> str:
+        return f"{self._uri}, row {self._first_row + row}"
+
+
+def _numbers(column: Any) -> Array:
+    found: Array = column.to_numpy(zero_copy_only=False)
+    return found
+
+
+def _strictly(values: list[Any]) -> bytes:
+    try:
+        return json_text.write(values)
+    except TypeError:  # Such as decimals.
+        return rows.to_json(to_json_values(values))
+
+
+class Writer(rows.Writer):
+    """The key, or else the input's own columns, and then the prediction."""
+
+    suffix = ".parquet"
+
+    def __init__(self, file: BinaryIO, batch: Batch) -> None:
+        super().__init__(file, batch)
+        self._writer: Any = None
+        self._waiting: list[Any] = []
+        self._waiting_bytes = 0
+
+    def write(self, chunk: Records, answers: rows.Answers) -> None:
+        records, key = chunk.taken(answers.rows), self.batch.shaping.key_field
+        columns = (
+            {"key": records.column(key)}
+            if key
+            else dict(zip(records.schema.names, records.columns, strict=True))
+        )
+        name = next(
+            name
+            for name in ("prediction" + "_" * n for n in range(len(columns) + 1))
+            if name not in columns
+        )
+        self._waiting.append(table := pyarrow.table(columns | {name: self._predictions(answers)}))
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes > GROUP_BYTES:
+            self._flush()
+
+    def _predictions(self, answers: rows.Answers) -> Any:
+        """Custom code's are text, since their types may change from one row to the next."""
+        if self.batch.signature.layout == "body":
+            return pyarrow.array(answers.as_json(), pyarrow.string())
+        if isinstance(answers.predictions, list):
+            return pyarrow.array(json_text.parse(b"[%s]" % b",".join(answers.predictions)))
+        arrays = {name: _to_arrow(array) for name, array in answers.predictions.items()}
+        return (
+            pyarrow.StructArray.from_arrays([*arrays.values()], [*arrays])
+            if len(arrays) > 1
+            else arrays.popitem()[1]
+        )
+
+    def _flush(self) -> None:
+        if self._waiting:
+            table = pyarrow.concat_tables(self._waiting)
+            # A dictionary costs most of the time of writing numbers, and saves them little.
+            texts = [field.name for field in table.schema if types.is_string(field.type)]
+            self._writer = self._writer or parquet.ParquetWriter(
+                self.file, table.schema, use_dictionary=texts
+            )
+            self._writer.write_table(table)
+            self._waiting, self._waiting_bytes = [], 0
+
+    def close(self) -> None:
+        self._flush()
+        if self._writer:
+            self._writer.close()
+
+
+def _to_arrow(array: Array) -> Any:
+    flat = array.reshape(-1)
+    nested = pyarrow.array(flat, pyarrow.string()) if flat.dtype.hasobject else pyarrow.array(flat)
+    for size in reversed(array.shape[1:]):
+        nested = pyarrow.FixedSizeListArray.from_arrays(nested, size)
+    return nested

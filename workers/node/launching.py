@@ -1,0 +1,90 @@
+"""How a version is started, as a replica of a deployed model or of a batch job."""
+
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+from django.conf import settings
+from msgspec import convert
+from msgspec.structs import replace
+
+from endpoints import artifacts, containers
+from endpoints.models import DeployedModel
+from workers.errors import Unservable
+from workers.explain.spec import Spec, read
+from workers.node.children import Launch, Python, WarmParent, spawn
+from workers.orders import Serve, Source
+from workers.servers.spec import ContainerSpec, Server
+from workers.signature import Signature
+
+SERVER = "server"
+"""The runtime of a version that has a server of its own."""
+
+ENGINE_TIMEOUT_S = 10
+
+
+def prepare(
+    deployed: DeployedModel,
+    name: str,
+    python: Python,
+    threads: int,
+    scratch: Path,
+    warm_parent: WarmParent,
+) -> tuple[Serve, Launch]:
+    """`python` is that of the version's environment, which a plan does not need."""
+    version = deployed.version
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    order = Serve(
+        artifact=str(artifacts.path_of(version.artifact_id)),
+        source=convert(version.source, Source),
+        plan=str(artifacts.path_of(version.plan_id)) if version.plan_id else None,
+        signature=convert(version.signature, Signature),
+        name=name,
+        version=str(version.number),
+        # Never reused, so that a gateway with old routes cannot reach another model.
+        address=str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}"),
+        threads=threads,
+        scratch=str(scratch),
+        explanation_spec=_explanation_spec(deployed),
+        server=_server(deployed, python) if version.runtime == SERVER else None,
+    )
+    # Neither a plan nor a relay runs any library in its own process.
+    return order, warm_parent.fork if order.plan or order.server else spawn(python, threads)
+
+
+def _explanation_spec(deployed: DeployedModel) -> Spec | None:
+    if deployed.disable_explanations:
+        return None
+    own, inherited = (
+        read(Spec, row.explanation_spec, "explanationSpec") for row in (deployed, deployed.version)
+    )
+    return own.over(inherited)
+
+
+def _server(deployed: DeployedModel, python: Python) -> Server:
+    given = deployed.version.container_spec
+    spec = replace(convert(given, ContainerSpec), image_uri=containers.own_image(given))
+    engine = find_engine(spec.image_uri) if spec.image_uri else ""
+    deployed_id, limit_mb = deployed.deployed_model_id, deployed.memory_limit_mb or 0
+    return Server(spec, deployed_id, deployed.machine_type, python.executable, engine, limit_mb)
+
+
+def find_engine(image: str) -> str:
+    for name in ("podman", "docker"):
+        if path := shutil.which(name):
+            try:
+                subprocess.run(
+                    [path, "ps", "--quiet"],
+                    capture_output=True,
+                    check=True,
+                    timeout=ENGINE_TIMEOUT_S,
+                )
+            except subprocess.SubprocessError:
+                continue
+            return path
+    raise Unservable(
+        f"The image {image} needs Docker or Podman, and neither runs on this worker. To run a "
+        f"command without it, leave imageUri out or make it {containers.NO_IMAGE!r}."
+    )

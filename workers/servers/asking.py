@@ -1,0 +1,71 @@
+"""A server as a predictor, so that it also has explanations and the dialects of tensors."""
+
+import http.client
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from workers.dialects import json_text
+from workers.dialects.base import Answered, Served
+from workers.link import ERROR, REPLY, CallHead
+from workers.orders import Serve
+from workers.replica.batching import Batcher, Failure, Job, LongJob, Result, media_type_of
+from workers.replica.explaining import Explanations
+from workers.replica.loading import dialects_of
+from workers.runtimes.predictor import PredictorRuntime
+
+
+class _Client(threading.local):
+    timeout_s = 60
+
+    def __init__(self, port: int, route: str) -> None:
+        self._port, self._route = port, route
+
+    def predict(self, body: Any) -> Any:
+        with closing(http.client.HTTPConnection("127.0.0.1", self._port, self.timeout_s)) as client:
+            client.request(
+                "POST", self._route, json_text.write(body), {"Content-Type": "application/json"}
+            )
+            reply = client.getresponse()
+            content = reply.read()
+        if reply.status != 200:
+            problem = f"the server said {reply.status}: {content[:300].decode(errors='replace')}"
+            raise (ValueError if reply.status < 500 else RuntimeError)(problem)
+        return json_text.parse(content)
+
+
+class Asker:
+    def __init__(self, order: Serve, port: int, route: str) -> None:
+        self._client = _Client(port, route)
+        runtime = PredictorRuntime(self._client, order.signature.interface)
+        self.explanations = Explanations(runtime, order.explanation_spec, None, None)
+        self._batcher = Batcher(runtime)
+        self._dialect_for = dialects_of(runtime.signature, Served(order.name, order.version))
+
+    def answer(
+        self, head: bytes, body: bytes, timeout_s: int, is_wanted: Callable[[], bool]
+    ) -> tuple[int, int, bytes, bytes]:
+        """The kind, status, head and body of the frame that ends the call."""
+        self._client.timeout_s = timeout_s
+        result: Result = None
+        try:
+            job = self._job(head, body)
+            while is_wanted() and (result := self._batcher.run([job])[0]) is None:
+                pass
+        except Answered as answered:
+            return REPLY, 200, b"", answered.body
+        except Exception as error:
+            result = Failure.of(error)
+        if isinstance(result, bytes):
+            return REPLY, 200, media_type_of(job, result), result
+        failure = (
+            result if isinstance(result, Failure) else Failure(499, "The request was cancelled.")
+        )
+        return ERROR, failure.status, b"", failure.message.encode(errors="replace")
+
+    def _job(self, head: bytes, body: bytes) -> Job:
+        if (call := CallHead.from_bytes(head)).verb == "explain":
+            return LongJob(None, 0, self.explanations.answer(body, call.method))
+        dialect, decode = self._dialect_for(head)
+        return Job(None, 0, dialect, *decode(body))
