@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks import dialects, explanations, footprint, throughput
+from tests.benchmarks import (
+    batches,
+    dialects,
+    explanations,
+    footprint,
+    grpc_predict,
+    invoke,
+    throughput,
+)
 from tests.benchmarks.throughput import LOADS
 from tests.benchmarks.workloads import GROUPS, WORKLOADS
 from tests.support.installation import Installation
@@ -74,7 +82,8 @@ def each_dialect(folder, options):
     print()
 
 
-def beside_shap(folder, seconds):
+def beside_shap(folder, options):
+    seconds = options.seconds
     head("Model", "Rows", "Roost, ms", "TreeExplainer, ms", "Ratio")
     for name, size, ours, theirs in explanations.quietly(explanations.exact(folder, seconds)):
         row(name, size, f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.1f}x")
@@ -88,29 +97,77 @@ def beside_shap(folder, seconds):
     print()
 
 
+def each_group(folder, options):
+    for group in GROUPS.values():
+        if names := [make.__name__ for make in group if make.__name__ in options.models]:
+            beside_mosec(folder, names, options)
+
+
+def beside_direct_calls(folder, options):
+    head("What", "Direct", "By invoke")
+    with Installation(folder / "invoke") as roost:
+        for cells in invoke.measure(roost, folder, options.seconds, options.rounds):
+            row(*cells)
+    print()
+
+
+def beside_grpcio(folder, options):
+    head("Model", "Rows on open calls", "Roost /s", "grpcio /s", "Ratio")
+    loads = [LOADS[name] for name in options.loads]
+    with Installation(folder / "grpc") as roost:
+        for name in (name for name in ("logreg", "xgb", "mlp") if name in options.models):
+            throughput.deploy(roost, name, workload := WORKLOADS[name](folder))
+            for load, ours, theirs in grpc_predict.compare(
+                roost, name, workload, loads, options.seconds, options.rounds
+            ):
+                row(name, load, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x")
+    print()
+
+
+def beside_pandas(folder, options):
+    head("Model", "Roost, s", "MB", "pandas, s", "MB", "Ratio")
+    python = batches.peer_python(folder / "pandas")
+    with Installation(folder / "batches") as roost:
+        for name in (name for name in ("logreg", "forest", "xgb") if name in options.models):
+            ours, our_mb, theirs, their_mb = batches.compare(
+                roost, python, WORKLOADS[name](folder), options.batch_rows, folder, options.rounds
+            )
+            ratio = f"{theirs / ours:.1f}x"
+            row(name, f"{ours:.1f}", f"{our_mb:,.0f}", f"{theirs:.1f}", f"{their_mb:,.0f}", ratio)
+    print()
+
+
+def at_rest(folder, options):
+    head("What", "Measured")
+    for label, figure in footprint.measure(folder):
+        row(label, figure)
+
+
+TABLES = {
+    "throughput": each_group,
+    "dialects": each_dialect,
+    "explanations": beside_shap,
+    "invoke": beside_direct_calls,
+    "grpc": beside_grpcio,
+    "batches": beside_pandas,
+    "footprint": at_rest,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["throughput", "dialects", "explanations", "footprint"])
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--batch-rows", type=int, default=5_000_000)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=LOADS)
     parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    if options.only in (None, "throughput", "dialects") and not shutil.which("wrk"):
+    if {*options.only} & {"throughput", "dialects", "invoke"} and not shutil.which("wrk"):
         parser.error("the load comes from wrk: install it first")
     with tempfile.TemporaryDirectory() as folder:
-        if options.only in (None, "throughput"):
-            for group in GROUPS.values():
-                if names := [make.__name__ for make in group if make.__name__ in options.models]:
-                    beside_mosec(Path(folder), names, options)
-        if options.only in (None, "dialects"):
-            each_dialect(Path(folder), options)
-        if options.only in (None, "explanations"):
-            beside_shap(Path(folder), options.seconds)
-        if options.only in (None, "footprint"):
-            head("What", "Measured")
-            for label, figure in footprint.measure(Path(folder)):
-                row(label, figure)
+        for name in options.only:
+            TABLES[name](Path(folder), options)
 
 
 if __name__ == "__main__":

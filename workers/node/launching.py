@@ -1,5 +1,6 @@
 """How a version is started, as a replica of a deployed model or of a batch job."""
 
+import os
 import secrets
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ SERVER = "server"
 """The runtime of a version that has a server of its own."""
 
 ENGINE_TIMEOUT_S = 10
+_OF_ENGINES = ("CONTAINER", "DBUS_SESSION_", "DOCKER_", "REGISTRY_AUTH_FILE", "XDG_")
 
 
 def prepare(
@@ -67,8 +69,15 @@ def _server(deployed: DeployedModel, python: Python) -> Server:
     given = deployed.version.container_spec
     spec = replace(convert(given, ContainerSpec), image_uri=containers.own_image(given))
     engine = find_engine(spec.image_uri) if spec.image_uri else ""
-    deployed_id, limit_mb = deployed.deployed_model_id, deployed.memory_limit_mb or 0
-    return Server(spec, deployed_id, deployed.machine_type, python.executable, engine, limit_mb)
+    return Server(
+        spec,
+        deployed.deployed_model_id,
+        deployed.machine_type,
+        python.executable,
+        engine,
+        {name: value for name, value in os.environ.items() if name.startswith(_OF_ENGINES)},
+        deployed.memory_limit_mb or 0,
+    )
 
 
 def find_engine(image: str) -> str:

@@ -32,7 +32,8 @@ class ServerProcess:
         self.variables = specs.variables(server, order.name, inside, artifact)
         self._folder, self._environment = order.artifact, dict(os.environ)
         if server.engine:
-            self._janitor = _remove_when_gone(server.engine, self._name)
+            self._environment |= server.engine_variables
+            self._janitor = _remove_when_gone(server.engine, self._name, self._environment)
         else:
             path = os.pathsep.join([str(Path(server.python).parent), os.environ.get("PATH", "")])
             self._environment |= {
@@ -135,11 +136,14 @@ def _claim_port(wanted: int, locks: Path) -> int:
         wanted = 0
 
 
-def _remove_when_gone(engine: str, name: str) -> subprocess.Popen[bytes]:
+def _remove_when_gone(
+    engine: str, name: str, environment: dict[str, str]
+) -> subprocess.Popen[bytes]:
     """A container outlives whoever started it, so a process outside the replica's group waits."""
     script = 'read -r _; "$0" kill "$1"; exec "$0" rm --force "$1"'
     return subprocess.Popen(
         ["sh", "-c", script, engine, name],
+        env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

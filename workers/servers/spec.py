@@ -67,6 +67,8 @@ class Server(Struct):
     python: str = ""
     """That of the model's environment, whose programs come first on the command's path."""
     engine: str = ""
+    engine_variables: dict[str, str] = {}
+    """The worker's own settings for the engine. They do not reach the container."""
     memory_limit_mb: int = 0
 
 
