@@ -133,6 +133,8 @@ assert ([blob.name for blob in listed], listed.prefixes) == (
     [f"{transport}/a b:c"],
     {f"{transport}/in/"},
 )
+with pytest.raises(exceptions.PreconditionFailed):
+    bucket.blob(f"{transport}/in/parts").upload_from_string(b"new", if_generation_match=0)
 bucket.blob(f"{transport}/in/parts").delete()
 assert not bucket.blob(f"{transport}/in/parts").exists()
 

@@ -51,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send(seen, 418, [("Content-Type", "application/x-echo"), *mine])
 
     def on_predict(self, body, query):
+        if b"busy" in body:
+            return self.send({}, 503)
         try:
             self.send(
                 {
@@ -73,6 +75,9 @@ class Handler(BaseHTTPRequestHandler):
                 "files": [path.name for path in Path().iterdir()],
             }
         )
+
+    def on_scribble(self, body, query):
+        self.send(Path(query).write_text("mine"))
 
     def on_ail(self, body, query):
         self.send(state.update(well=False))
@@ -116,4 +121,5 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     ThreadingHTTPServer.request_queue_size = 128
-    ThreadingHTTPServer(("127.0.0.1", int(os.environ["AIP_HTTP_PORT"])), Handler).serve_forever()
+    address = os.environ.get("TOY_HOST", "127.0.0.1"), int(os.environ["AIP_HTTP_PORT"])
+    ThreadingHTTPServer(address, Handler).serve_forever()

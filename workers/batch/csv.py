@@ -5,6 +5,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from workers.batch import rows
 from workers.batch.spec import Batch, Piece
 from workers.dialects import json_text, tables
-from workers.dialects.cells import decimal_marks, guess_dtype
+from workers.dialects.cells import decimal_marks, guess_dtype, telling
 from workers.dialects.sheets import Line, Sheet, fold, lines_of, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
@@ -23,25 +24,66 @@ MAX_RECORD_BYTES = 64 << 20
 
 
 def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
+    try:
+        yield from _cut(file, uri, piece_bytes, batch)
+    except BadRequest as fault:
+        raise BadRequest(f"{uri}: {fault}") from None
+
+
+def _cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
     with Path(file).open("rb") as content:
-        if not (
-            opening := content.read(CHUNK_BYTES // 4) + content.readline(MAX_RECORD_BYTES)
-        ).strip():
-            return
-        sheet = _open(opening, batch)
-        if not sheet.lines:
+        if not (opening := _opening(content)).strip() or not (sheet := _open(opening, batch)).lines:
             return
         Table(sheet._replace(lines=[]), uri, batch)  # To refuse a header that will not do.
         preamble = b"".join(opening.splitlines(keepends=True)[: sheet.header_line])
-        content.seek(start := len(preamble))
-        line, lines = preamble.count(b"\n") + 1, 0
-        for block in _blocks(
-            content, Path(file).stat().st_size, min(piece_bytes, CHUNK_BYTES), sheet.separator
-        ):
-            lines += block.count(b"\n")
-            if content.tell() - start >= piece_bytes or not content.peek(1):
-                yield Piece(file, uri, start, content.tell(), line)
-                start, line, lines = content.tell(), line + lines, 0
+        piece = Piece(file, uri, len(preamble), Path(file).stat().st_size, sheet.header_line + 1)
+        if elsewhere := _telling_rows(content, piece, sheet, batch.signature):
+            piece = replace(piece, elsewhere=elsewhere)
+        for block, line in _numbered(content, piece, min(piece_bytes, CHUNK_BYTES), sheet):
+            start = content.tell() - len(block)
+            if start - piece.start >= piece_bytes:
+                yield replace(piece, stop=start)
+                piece = replace(piece, start=start, first_line=line)
+        yield piece
+
+
+def _opening(content: BinaryIO) -> bytes:
+    return content.read(CHUNK_BYTES // 4) + content.readline(MAX_RECORD_BYTES)
+
+
+def _telling_rows(
+    content: BinaryIO, whole: Piece, sheet: Sheet, signature: Signature
+) -> list[list[str]]:
+    """Else each chunk would settle marks, dates and types alone. It refuses broken text too."""
+    dtypes = {field.dtype for field in signature.inputs}
+    dated = any(dtype.startswith("datetime") for dtype in dtypes)
+    sign = b'"' if sheet.separator == "," else b","  # Of a comma in some cell.
+    blocks = partial(_numbered, content, whole, CHUNK_BYTES, sheet)
+    needed = dated or "any" in dtypes or signature.layout == "body"
+    needed = needed or any(sign in block for block, _ in blocks())
+    width = len(sheet.header or sheet.lines[0].cells)
+    least = max(at + 1 for at, name in enumerate(sheet.header) if name) if sheet.header else width
+    columns: list[list[str]] = [[] for _ in range(width)]
+    for block, line in blocks():
+        if needed or b'"' in block or not block.isascii():
+            lines = lines_of(block, sheet.separator, line)
+        if needed:
+            rows = (cells for _, cells in lines if len(cells) >= least)
+            for known, cells in zip(columns, zip(*rows, strict=False), strict=False):
+                known[:] = telling([*known, *cells], dated)
+    height = max(map(len, columns))
+    return [[own[at % len(own)] if own else "" for own in columns] for at in range(height)]
+
+
+def _numbered(
+    content: BinaryIO, piece: Piece, size: int, sheet: Sheet
+) -> Iterator[tuple[bytes, int]]:
+    """Each block of a piece, with the number of its first line."""
+    content.seek(piece.start)
+    line = piece.first_line
+    for block in _blocks(content, piece.stop, size, sheet.separator):
+        yield block, line
+        line += block.count(b"\n")
 
 
 def _blocks(content: BinaryIO, stop: int, size: int, separator: str) -> Iterator[bytes]:
@@ -81,13 +123,19 @@ def _open(content: bytes, batch: Batch) -> Sheet:
 
 def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
     with Path(piece.file).open("rb") as content:
-        opening = content.read(CHUNK_BYTES // 4) + content.readline(MAX_RECORD_BYTES)
-        sheet, line = _open(opening, batch), piece.first_line
-        content.seek(piece.start)
-        for block in _blocks(content, piece.stop, CHUNK_BYTES, sheet.separator):
+        elsewhere = [Line(0, cells) for cells in piece.elsewhere]
+        sheet = _open(_opening(content), batch)._replace(elsewhere=elsewhere)
+        for block, line in _numbered(content, piece, CHUNK_BYTES, sheet):
             lines = lines_of(block, sheet.separator, line)
             yield Table(sheet._replace(lines=lines), piece.uri, batch)
-            line += block.count(b"\n")
+
+
+def _place(name: str, header: Sequence[str]) -> int | None:
+    exact = [at for at, own in enumerate(header) if own == name]
+    found = exact or [at for at, own in enumerate(header) if fold(own) == fold(name)]
+    if name and len(found) > 1:
+        raise BadRequest(f"The CSV's header repeats {some_fields([name])}")
+    return found[0] if name and found else None
 
 
 class Table(rows.Chunk):
@@ -97,14 +145,14 @@ class Table(rows.Chunk):
         self.key: int | None = None
         self._columns = None
         if shaping.key_field or shaping.included_fields or shaping.excluded_fields:
-            places = {fold(name): at for at, name in enumerate(header or ()) if name}
             wanted = [shaping.key_field, *shaping.included_fields]
-            if absent := [name for name in wanted if name and fold(name) not in places]:
-                raise BadRequest(f"{uri} has no header with {some_fields(absent)}")
-            self.key = places.get(fold(shaping.key_field))
-            left_out = {self.key, *(places.get(fold(name)) for name in shaping.excluded_fields)}
-            kept = [at for at in range(len(header or ())) if at not in left_out]
-            self._columns = [places[fold(name)] for name in shaping.included_fields] or kept
+            places = {n: _place(n, header or ()) for n in (*wanted, *shaping.excluded_fields)}
+            if absent := [name for name in wanted if name and places[name] is None]:
+                raise BadRequest(f"The CSV has no header with {some_fields(absent)}")
+            self.key = places[shaping.key_field]
+            included = [at for name in shaping.included_fields if (at := places[name]) is not None]
+            kept = [at for at in range(len(header or ())) if at not in places.values()]
+            self._columns = included or kept
         self.faults = {}
         self._instances: dict[int, Any] = {}
         if sheet.lines:
@@ -119,14 +167,18 @@ class Table(rows.Chunk):
         if (columns := self._columns) is None or sheet.header is None:
             return sheet
         tables.columns_of(sheet, max(at + 1 for at, name in enumerate(sheet.header) if name))
-        chosen = [
-            Line(number, [cells[at] for at in columns if at < len(cells)])
-            for number, cells in lines
-        ]
-        return sheet._replace(header=[sheet.header[at] for at in columns], lines=chosen)
+        chosen, elsewhere = (
+            [
+                Line(number, [cells[at] for at in columns if at < len(cells)])
+                for number, cells in some
+            ]
+            for some in (lines, sheet.elsewhere)
+        )
+        header = [sheet.header[at] for at in columns]
+        return sheet._replace(header=header, lines=chosen, elsewhere=elsewhere)
 
     def _convert(self, some: Sequence[int]) -> None:
-        """The lines at fault are taken out, so that the rest still settle the marks and dates."""
+        """The lines at fault are taken out, one at a time."""
         left = list(some)
         while left:
             try:
@@ -157,7 +209,7 @@ class Table(rows.Chunk):
         if signature.layout != "body":
             return tables.to_instances(sheet, signature)
         width = len(sheet.header or sheet.lines[0].cells)
-        columns = tables.columns_of(sheet, width)
+        columns = tables.columns_of(sheet._replace(lines=[*sheet.elsewhere, *sheet.lines]), width)
         marks = decimal_marks([cell for cells in columns for cell in cells], sheet.separator)
         fields = tuple(
             Field(f"x{at}", guess_dtype(cells, marks)) for at, cells in enumerate(columns)

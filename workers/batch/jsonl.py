@@ -1,5 +1,6 @@
 """JSON Lines: an instance on each line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,12 @@ CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
 SHOWN_CHARACTERS = 10_000
 
+_OTHER_FORMATS = {
+    rb"\x1f\x8b|PK\x03\x04": "compressed",
+    rb"PAR1": "Parquet",
+    rb"(\xef\xbb\xbf)?\s*[\[{]\s*\n": "one indented JSON value",
+}
+
 _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 Writer = rows.Writer
@@ -23,6 +30,9 @@ Writer = rows.Writer
 
 def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
     with Path(file).open("rb") as content:
+        for opening, what in _OTHER_FORMATS.items():
+            if re.match(opening, content.peek(100)):
+                raise BadRequest(f"{uri} is {what}, and not JSON Lines with an instance on each")
         start, line, lines = 0, 1, 0
         while block := content.read(min(piece_bytes, CHUNK_BYTES)):
             block += _rest_of_line(content, uri)

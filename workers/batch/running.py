@@ -27,6 +27,11 @@ REQUEST_S = 1.0
 FIRST_ROWS = 64
 MAX_EXPLAINED_ROWS = 16
 REPORT_S = 0.2
+RETRY_WAITS_S = (0.25, 1.0)
+"""For a row that a user's server did not answer. If it has died, its replica ends meanwhile."""
+
+MAX_UNANSWERED = 20
+"""Rows in a run. Past that the fault is the server's, and not theirs."""
 
 RESULTS, ERRORS = "prediction.results", "prediction.errors"
 
@@ -112,7 +117,7 @@ class _Asker:
         self._size = batch.batch_size or min(FIRST_ROWS, self._most)
         method = batch.parameters.get("method") if isinstance(batch.parameters, dict) else None
         outputs = batch.signature.methods.get(str(method or batch.signature.default_method), ())
-        self._method = str(method or "")
+        self._method, self._unanswered = str(method or ""), 0
         # Arrays are a quicker way for the same answers, where those are plain numbers or labels.
         plain = outputs and all(field.dtype not in ("any", "bytes") for field in outputs)
         self._in_arrays = bool(plain) and not batch.explains
@@ -132,10 +137,8 @@ class _Asker:
 
     def _by_halves(self, chunk: Chunk, start: int, stop: int) -> Iterator[Answers]:
         try:
-            answers = self._ask(chunk, start, stop)
+            answers = (self._ask_again if stop - start == 1 else self._ask)(chunk, start, stop)
         except Refused as refusal:
-            if refusal.status in (502, 503):
-                raise ConnectionError(str(refusal)) from None
             if str(refusal).startswith(("parameters.", '"parameters"')):
                 raise Unservable(f"modelParameters will not do. {refusal}.") from None
             if stop - start == 1:
@@ -144,7 +147,22 @@ class _Asker:
                 yield from self._by_halves(chunk, start, (start + stop) // 2)
                 yield from self._by_halves(chunk, (start + stop) // 2, stop)
         else:
+            self._unanswered = 0
             yield answers
+
+    def _ask_again(self, chunk: Chunk, start: int, stop: int) -> Answers:
+        for wait_s in RETRY_WAITS_S:
+            try:
+                return self._ask(chunk, start, stop)
+            except Refused as refusal:
+                if refusal.status not in (429, 502, 503):
+                    raise
+                if self._unanswered >= MAX_UNANSWERED:
+                    problem = f"The server answered none of {MAX_UNANSWERED} rows: {refusal}"
+                    raise Unservable(problem) from None
+            time.sleep(wait_s)
+        self._unanswered += 1
+        return self._ask(chunk, start, stop)
 
     def _ask(self, chunk: Chunk, start: int, stop: int) -> Answers:
         some = chunk.sound[start:stop]

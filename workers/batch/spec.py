@@ -31,6 +31,8 @@ class Piece(Struct):
     number: int = 0
     count: int = 1
     """Of all the job's pieces."""
+    elsewhere: list[list[str]] = []
+    """Rows of cells that show how all of a CSV file spells its values."""
 
 
 class Batch(Struct):

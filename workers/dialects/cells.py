@@ -21,6 +21,8 @@ _MARKED = {
 }
 """Numbers as they are written with each decimal mark."""
 
+_NINES = str.maketrans("012345678", "9" * 9)
+
 _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
@@ -46,11 +48,34 @@ def decimal_marks(cells: Sequence[str], separator: str) -> str:
     return marks or ("." if separator == "," else ",")
 
 
-def read_column(cells: Sequence[str], field: Field, marks: str) -> list[Any]:
+def telling(cells: Sequence[str], dated: bool) -> list[str]:
+    """A few of a column's cells, which settle its type, marks and dates as all of them would."""
+    # Numbers that differ only in their digits are alike, unless one has a leading zero.
+    joined = re.sub(r"\0(\s*[-+]?)0", "\0\\1o", "\0".join(["", *cells]))
+    shapes = joined.translate(_NINES).split("\0")[1:]
+    unlike = dict(zip(shapes, cells, strict=True)).values() if len(shapes) == len(cells) else cells
+    found: dict[object, str] = {_kind_of(cell): cell for cell in unlike}
+    if dated:
+        for cell in {cell.strip()[:11]: cell.strip() for cell in cells}.values():
+            if not re.match(r"\d{4}-", cell):
+                found.setdefault((*_moments(cell, _DAYS),), cell)
+    return list(found.values())
+
+
+def _kind_of(cell: str) -> object:
+    if len(cell) > 20 and re.search(r"[^\W\d_eE].*\S.{19}", cell):
+        return "prose"
+    fits = [mark for mark, form in _MARKED.items() if form.fullmatch(_bare(cell))]
+    return "," in cell, cell.strip().lower() in MISSING, guess_dtype([cell], "."), *fits
+
+
+def read_column(
+    cells: Sequence[str], field: Field, marks: str, elsewhere: Sequence[str] = ()
+) -> list[Any]:
     if field.dtype.startswith("float") and marks == ".":
         with suppress(ValueError):
             return list(map(float, [cell or "nan" for cell in cells] if "" in cells else cells))
-    read = _reader(cells, field, marks)
+    read = _reader([*elsewhere, *cells], field, marks)
     known: dict[str, Any] = {}
     for row, cell in enumerate(cells):
         if cell not in known:
@@ -164,9 +189,7 @@ def _date_reader(cells: Sequence[str]) -> Callable[[str], str]:
     for cell in dict.fromkeys(map(str.strip, cells)):
         if cell.lower() not in MISSING and not re.match(r"\d{4}-", cell):
             readings[cell] = found = _moments(cell, forms)
-            if not found:
-                break  # It will be refused, so later cells do not matter.
-            forms = list(found)
+            forms = list(found) or forms
 
     def read(cell: str) -> str:
         moments = {moment for day, moment in readings.get(cell, {}).items() if day in forms}
@@ -180,6 +203,8 @@ def _date_reader(cells: Sequence[str]) -> Callable[[str], str]:
 
 
 def _moments(cell: str, days: Sequence[str]) -> dict[str, datetime]:
+    if len(cell) > 60 or not re.search(r"(?<!\d)\d{4}(?!\d)", cell):  # strptime is slow to refuse.
+        return {}
     time = ("", " %H:%M", " %H:%M:%S")[min(cell.count(":"), 2)]
     if time and cell.lower().endswith("m"):
         time = time.replace("%H", "%I") + " %p"

@@ -29,6 +29,8 @@ class Sheet(NamedTuple):
     lines: list[Line]
     separator: str
     header_line: int = 0
+    elsewhere: Sequence[Line] = ()
+    """If this is part of a file: cells that show how the rest of it spells numbers and dates."""
 
 
 def fold(name: str) -> str:
@@ -43,7 +45,7 @@ def read_sheet(
 
     A body that is only the start of a file cannot be `strict`, since it may end inside quotes.
     """
-    text = _decoded(body)
+    text = decoded(body)
 
     def fit(separator: str) -> tuple[bool, bool, int]:
         sample = list(islice(_lines(text, separator, strict=False), _SAMPLE_LINES))
@@ -67,27 +69,29 @@ def read_sheet(
 
 def lines_of(block: bytes, separator: str, first_number: int) -> list[Line]:
     """Of some whole records from the middle of a file."""
-    found = _lines(_decoded(block), separator, strict=False)
-    return [Line(first_number - 1 + number, cells) for number, cells in found]
+    return list(_lines(decoded(block, first_number), separator, True, first_number))
 
 
-def _decoded(body: bytes) -> str:
+def decoded(body: bytes, first_number: int = 1) -> str:
     try:
         return body.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise BadRequest(f"The CSV is not UTF-8 ({error.reason} at byte {error.start})") from None
+        line = first_number + error.object.count(b"\n", 0, error.start)
+        raise BadRequest(f"The CSV is not UTF-8 ({error.reason} on line {line})") from None
 
 
 def _filled(line: Line) -> int:
     return sum(bool(cell.strip()) for cell in line.cells)
 
 
-def _lines(text: str, separator: str, strict: bool) -> Iterator[Line]:
+def _lines(text: str, separator: str, strict: bool, first_number: int = 1) -> Iterator[Line]:
     stream = io.StringIO(text, newline="")
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
+    ended = before = first_number - 1
     try:
         for cells in reader:
+            ended = before + reader.line_num
             if any(map(str.strip, cells)):
-                yield Line(reader.line_num, cells)
+                yield Line(ended, cells)
     except csv.Error as error:
-        raise BadRequest(f"Line {reader.line_num} is not valid CSV: {error}") from None
+        raise BadRequest(f"Line {ended + 1} is not valid CSV: {error}") from None

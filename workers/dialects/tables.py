@@ -134,9 +134,11 @@ def pick_columns(sheet: Sheet, signature: Signature) -> list[tuple[str, ...]]:
     return [options[0] for options in picked.values()]
 
 
-def read_cells(sheet: Sheet, cells: Sequence[str], field: Field, marks: str) -> list[Any]:
+def read_cells(
+    sheet: Sheet, cells: Sequence[str], field: Field, marks: str, elsewhere: Sequence[str] = ()
+) -> list[Any]:
     try:
-        return read_column(cells, field, marks)
+        return read_column(cells, field, marks, elsewhere)
     except BadCell as bad:
         raise BadRequest(
             f"Line {sheet.lines[bad.row].number}, {field.name}: {bad.problem}"
@@ -145,10 +147,12 @@ def read_cells(sheet: Sheet, cells: Sequence[str], field: Field, marks: str) -> 
 
 def to_instances(sheet: Sheet, signature: Signature) -> list[Any]:
     fields, columns = _flat_fields(signature), pick_columns(sheet, signature)
-    pairs = list(zip(columns, fields, strict=True))
-    numbers = chain.from_iterable(c for c, f in pairs if is_numeric(f) or f.dtype == "any")
+    rest = sheet._replace(lines=list(sheet.elsewhere))
+    elsewhere = pick_columns(rest, signature) if rest.lines else [()] * len(fields)
+    each = list(zip(columns, fields, elsewhere, strict=True))
+    numbers = chain.from_iterable(c + e for c, f, e in each if is_numeric(f) or f.dtype == "any")
     marks = decimal_marks(list(numbers), sheet.separator)
-    values = [read_cells(sheet, cells, field, marks) for cells, field in pairs]
+    values = [read_cells(sheet, cells, field, marks, others) for cells, field, others in each]
     if signature.layout == "tensors" and len(values) == 1:
         return values[0]
     rows = list(map(list, zip(*values, strict=True)))

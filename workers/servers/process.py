@@ -2,13 +2,17 @@
 
 import fcntl
 import http.client
+import ipaddress
 import os
+import shutil
 import socket
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+
+import psutil
 
 from workers.errors import Unservable
 from workers.orders import Serve
@@ -17,6 +21,7 @@ from workers.servers.spec import HttpGet, Probe, Server
 
 START_POLL_S = 0.05
 STOP_S = 10
+ANY_ADDRESS = "ROOST_ANY_ADDRESS"
 
 _SIZES_OF_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -28,13 +33,15 @@ class ServerProcess:
         declared = spec.ports[0].container_port if spec.ports else 0
         self.port = _claim_port(0 if server.engine else declared, Path(order.address).parent)
         inside = (declared or specs.DEFAULT_PORT) if server.engine else self.port
-        artifact = specs.ARTIFACT_IN_IMAGE if server.engine else order.artifact
+        self._folder, self._environment = order.scratch, dict(os.environ)
+        artifact = specs.ARTIFACT_IN_IMAGE if server.engine else self._folder
         self.variables = specs.variables(server, order.name, inside, artifact)
-        self._folder, self._environment = order.artifact, dict(os.environ)
         if server.engine:
             self._environment |= server.engine_variables
             self._janitor = _remove_when_gone(server.engine, self._name, self._environment)
         else:
+            # Versions share their artifacts, and a command may write beside its code.
+            shutil.copytree(order.artifact, self._folder, dirs_exist_ok=True)
             path = os.pathsep.join([str(Path(server.python).parent), os.environ.get("PATH", "")])
             self._environment |= {
                 "PATH": path,
@@ -66,6 +73,8 @@ class ServerProcess:
                 self._pause(START_POLL_S * (10 if startup.exec else 1))
         while not self._passes(self._health):
             self._pause(START_POLL_S * (10 if self._health.exec else 1))
+        if not (self._server.engine or self.variables.get(ANY_ADDRESS)):
+            _refuse_open_port(self._process.pid, self.port)
 
     def watch_health(self, on_change: Callable[[bool], None]) -> None:
         """Returns never. It raises Unservable once the server has ended."""
@@ -120,6 +129,19 @@ class ServerProcess:
         # A server that was given no route for its health cannot be blamed for not having one.
         unasked = probe is self._health and not (spec.health_route or spec.health_probe)
         return 200 <= status < 400 or (unasked and (status < 500 or status == 501))
+
+
+def _refuse_open_port(pid: int, port: int) -> None:
+    """Without a container, such a server would answer the whole network with no key."""
+    with suppress(psutil.NoSuchProcess):
+        family = [server := psutil.Process(pid), *server.children(recursive=True)]
+        for each in (own for process in family for own in process.net_connections("tcp")):
+            host, own_port = each.laddr
+            if own_port == port and not each.raddr and not ipaddress.ip_address(host).is_loopback:
+                raise Unservable(
+                    f"The server listens on {host}, where anyone could call it with no key. Make "
+                    f"it listen on 127.0.0.1, or give it the variable {ANY_ADDRESS}=1 in env."
+                )
 
 
 def _claim_port(wanted: int, locks: Path) -> int:

@@ -10,7 +10,8 @@ from functools import lru_cache, partial
 import msgspec
 import uvloop
 
-from workers.errors import Unservable
+from workers.dialects import json_text
+from workers.errors import BadRequest, Unservable
 from workers.link import CANCEL, ERROR, REPLY, REQUEST, CallHead
 from workers.orders import Failed, Ready, Report, Serve, Unwell
 from workers.replica.listening import Listener
@@ -32,14 +33,14 @@ class _Predictions(msgspec.Struct, omit_defaults=True):
 def _only_predictions(reply: bytes) -> tuple[int, int, bytes, bytes]:
     """The gateway adds Vertex's other fields, which must not then be there twice."""
     try:
-        return REPLY, 200, b"", msgspec.json.encode(msgspec.json.decode(reply, type=_Predictions))
-    except (RecursionError, ValueError) as error:
-        return (
-            ERROR,
-            502,
-            b"",
-            f'The server\'s reply is not JSON with "predictions": {error}.'.encode(),
-        )
+        try:
+            found = msgspec.json.decode(reply, type=_Predictions)
+        except msgspec.DecodeError:  # Python's own json writes NaN bare.
+            found = msgspec.json.decode(json_text.write(json_text.parse(reply)), type=_Predictions)
+    except (BadRequest, RecursionError, TypeError, ValueError) as error:
+        problem = f'The server\'s reply is not JSON with "predictions": {error}.'
+        return ERROR, 502, b"", problem.encode()
+    return REPLY, 200, b"", msgspec.json.encode(found)
 
 
 def serve(order: Serve, report: Callable[[Report], None]) -> None:

@@ -37,6 +37,15 @@ def _show(bucket: str, name: str) -> dict[str, Any]:
     }
 
 
+def _check_generation(request: Request, bucket: str, name: str) -> None:
+    """An object that does not exist has generation 0."""
+    exists = staging.path_of(f"{bucket}/{name}").is_file()
+    generation = _show(bucket, name)["generation"] if exists else "0"
+    if request.query_params.get("ifGenerationMatch", generation) != generation:
+        problem = f"ifGenerationMatch is not the object's generation, {generation}."
+        raise ApiError(Code.FAILED_PRECONDITION, problem, 412)
+
+
 class Buckets(View):
     def post(self, request: Request) -> Response:
         name = requests.Bucket.read(request.data)["name"]
@@ -90,6 +99,7 @@ class Object(View):
         )
 
     def delete(self, request: Request, bucket: str, name: str) -> Response:
+        _check_generation(request, bucket, name)
         staging.remove(bucket, staging.find_object(bucket, name))
         return Response(status=204)
 
@@ -112,9 +122,9 @@ class UploadObject(View):
             metadata = _metadata(content.read(MAX_METADATA_BYTES) or b"{}")
         elif kind != "media":
             raise invalid("uploadType must be media, multipart or resumable.")
-        upload = staging.Upload.begin(
-            bucket, str(request.query_params.get("name") or metadata.get("name", ""))
-        )
+        name = str(request.query_params.get("name") or metadata.get("name", ""))
+        _check_generation(request, bucket, name)
+        upload = staging.Upload.begin(bucket, name)
         if kind == "resumable":
             origin = f"{request.headers.get('X-Forwarded-Proto', 'http')}://{request.get_host()}"
             return Response(

@@ -33,9 +33,16 @@ _format = click.Choice(["jsonl", "csv", "parquet"])
 def batch(client: Client, model: str, inputs: list[str], output: str, **options: Any) -> None:
     """Predict for every row of some files, on the workers. Exits with 1 if the job fails."""
     local = None if "://" in output else Path(output).expanduser()
-    if local and local.exists() and any(local.glob("prediction.*")):
+    if local and local.is_file():
+        raise click.ClickException(f"{local} is a file, and --output is a folder.")
+    if local and any(local.glob("prediction.*")):
         raise click.ClickException(f"{local} holds another job's predictions.")
     name = client.call("GET", client.model(model))["name"]  # To refuse before the upload.
+    if local:
+        try:
+            local.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise click.ClickException(f"{local} cannot be made: {error.strerror}.") from None
     uris = [uri_of(client, each) for each in inputs]
     prefix = f"gs://{UPLOADS_BUCKET}/{secrets.token_hex(8)}" if local else output
     request = {
@@ -58,12 +65,14 @@ def batch(client: Client, model: str, inputs: list[str], output: str, **options:
     finally:
         for uri in (uri for uri, given in zip(uris, inputs, strict=True) if uri != given):
             _take(client, uri, None)
-    if "error" in job:
-        raise click.ClickException(job["error"]["message"])
     folder = job["outputInfo"]["gcsOutputDirectory"]
     if local:
-        local.mkdir(parents=True, exist_ok=True)
         _take(client, folder, local)
+    if "error" in job:
+        kept = f"\nThe {job['doneShards']} shards that were done are in {local or folder}"
+        raise click.ClickException(job["error"]["message"] + kept * bool(job["doneShards"]))
+    if not int(job["completionStats"]["successfulCount"]):
+        raise click.ClickException(f"Every row failed. The errors are in {local or folder}")
     if client.as_json:
         show_json(job)
     else:

@@ -16,6 +16,8 @@ from tests.support.installation import eventually
 from tests.support.models import dump, people, records, table
 from tests.support.toys import ECHO, EXIT, SLEEP
 
+HEADER, ROW = "age,city,income,floor,member,plan\n", "30,Oslo,1,2,true,basic\n"
+
 
 @pytest.fixture(scope="module")
 def mixed(roost, tmp_path_factory):
@@ -202,6 +204,11 @@ def test_wildcards_explanations_and_a_server_of_ones_own(roost, server_folder, t
     assert first["explanation"]["attributions"][0]["featureAttributions"] == {"instance": [1, 2]}
     assert len(lines_in(job, "errors")) == 1
 
+    source = write_lines(tmp_path / "odd", [[1], [float("nan")], ["busy"], [2]])
+    job = ended(roost, start(roost, version, source, tmp_path))
+    assert [line["prediction"] for line in lines_in(job)] == [1, "NaN", 2]
+    assert [line["instance"] for line in lines_in(job, "errors")] == [["busy"]]
+
 
 @pytest.mark.parametrize(
     ("content", "kind", "fields", "cause"),
@@ -210,8 +217,12 @@ def test_wildcards_explanations_and_a_server_of_ones_own(roost, server_folder, t
         ("", "jsonl", {}, "no rows"),
         ("age,city,income,floor\n1,2,3,4\n", "csv", {}, "lacks fields 'member', 'plan'"),
         ("1,2\n", "csv", {"instanceConfig": {"keyField": "id"}}, "no header with field 'id'"),
+        ("[\n  [1]\n]", "jsonl", {}, "one indented JSON value"),
+        (HEADER + ROW * 3 + '1,"5 inch\n' + ROW * 3000, "csv", {}, "Line 5 is not valid CSV"),
+        ("Id,ID," + HEADER + ROW, "csv", {"instanceConfig": {"keyField": "id"}}, "repeats"),
         ("[1]\n", "jsonl", {"modelParameters": {"method": "guess"}}, "this model has predict"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_job_that_cannot_work_fails_with_its_cause(
     roost, mixed, tmp_path, content, kind, fields, cause

@@ -103,7 +103,8 @@ def test_an_old_file_with_no_list_of_categories_needs_one(roost, old, tmp_path):
     assert roost.predict("colours", [["red"]]) == pytest.approx([20], abs=0.1)
 
 
-def test_a_recorded_environment_is_built_again_as_it_was(roost, old):
+def test_a_recorded_environment_is_built_again_as_it_was(own_roost, old):
+    roost = own_roost  # Whose environments no other test shares.
     folder, cases = old
     endpoint = roost.serve(roost.upload(folder / "neighbours.joblib"))
     shutil.rmtree(roost.home / "environments")

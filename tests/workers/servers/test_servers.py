@@ -287,3 +287,17 @@ def test_an_image_runs_with_its_artifact_and_goes_with_its_replica(roost, tmp_pa
         eventually(lambda: image not in podman("ps", "--all").stdout)
     finally:
         podman("rmi", "--force", image)
+
+
+def test_what_a_server_writes_stays_with_its_replica(roost, server_folder):
+    version = roost.upload(server_folder, containerSpec={"command": ["python", "toy_server.py"]})
+    roost.http.get(f"endpoints/{roost.serve(version)}/invoke/scribble?notes").raise_for_status()
+    state = roost.http.get(f"endpoints/{roost.serve(version)}/invoke/state").json()
+    assert state["files"] == ["toy_server.py"]
+
+
+def test_a_command_may_not_answer_the_network_without_a_key(roost, server_folder):
+    spec = {"command": ["python", "toy_server.py"], "env": [{"name": "TOY_HOST", "value": ""}]}
+    version = roost.upload(server_folder, containerSpec=spec)
+    failed = roost.wait(roost.start_deploy(roost.create_endpoint(), version))
+    assert "listens on 0.0.0.0" in failed["error"]["message"]

@@ -1,0 +1,46 @@
+"""However a CSV file is cut, its rows are read as the whole file's would be."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workers.batch import csv
+from workers.batch.spec import Batch, Shaping
+from workers.signature import Field, Signature
+
+NUMBERS = ["1", "20", "1,5", "1.234", "1,234", "0.123", "2.5", "007", "", "A1", "true"]
+DATES = ["01/02/2024", "13/02/2024", "02/13/2024", "2024-03-04", "", "soon"]
+
+
+def read(path, piece_bytes, signature):
+    batch = Batch("csv", "jsonl", Shaping(key_field="id"), signature, None, False, 0)
+    return [
+        label + chunk.instances(at, at + 1)
+        for piece in csv.cut(str(path), "in", piece_bytes, batch)
+        for chunk in csv.read(piece, batch)
+        for at, label in enumerate(chunk.labels(chunk.sound))
+    ]
+
+
+def signature_of(layout, dtype):
+    inputs = (Field("n", dtype), Field("day", "datetime")) if layout == "columns" else ()
+    return Signature(interface="", layout=layout, inputs=inputs, methods={"predict": ()})
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [signature_of("columns", "float64"), signature_of("columns", "any"), signature_of("body", "")],
+)
+@given(rows=st.lists(st.tuples(st.sampled_from(NUMBERS), st.sampled_from(DATES)), max_size=5))
+def test_the_cuts_change_nothing(tmp_path_factory, signature, rows):
+    path = tmp_path_factory.getbasetemp() / "cuts.csv"
+    path.write_text("id;n;day\n" + "".join(f"{at};{n};{day}\n" for at, (n, day) in enumerate(rows)))
+    assert read(path, 1, signature) == read(path, 1 << 20, signature)
+
+
+def test_a_far_line_settles_the_decimal_mark_and_the_order_of_a_date(tmp_path):
+    (path := tmp_path / "in.csv").write_text("id;n;day\na;1.234;01/02/2024\nb;1,5;13/02/2024\n")
+    first = read(path, 1, signature_of("columns", "float64"))[0]
+    assert json.loads(first.removeprefix(b'{"key":"a"')) == [[1234, "2024-02-01T00:00:00"]]
