@@ -128,7 +128,7 @@ def beside_pandas(folder, options):
     head("Model", "Roost, s", "MB", "pandas, s", "MB", "Ratio")
     python = batches.peer_python(folder / "pandas")
     with Installation(folder / "batches") as roost:
-        for name in (name for name in ("logreg", "forest", "xgb") if name in options.models):
+        for name in (name for name in ("logreg", "xgb") if name in options.models):
             ours, our_mb, theirs, their_mb = batches.compare(
                 roost, python, WORKLOADS[name](folder), options.batch_rows, folder, options.rounds
             )

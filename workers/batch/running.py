@@ -1,5 +1,6 @@
 """The two orders of a batch job's child: cut the input, and run one piece of it."""
 
+import gc
 import os
 import re
 import time
@@ -27,6 +28,9 @@ REQUEST_S = 1.0
 FIRST_ROWS = 64
 MAX_EXPLAINED_ROWS = 16
 REPORT_S = 0.2
+GC_ALLOCATIONS = 500_000
+"""A chunk is many small lists with no cycles, and collecting them took half of its time."""
+
 RETRY_WAITS_S = (0.25, 1.0)
 """For a row that a user's server did not answer. If it has died, its replica ends meanwhile."""
 
@@ -44,6 +48,7 @@ def _format(name: str) -> Any:
 
 
 def cut(order: Cut) -> Pieces:
+    gc.set_threshold(GC_ALLOCATIONS)
     cut_file, batch = _format(order.batch.input_format).cut, order.batch
     try:
         pieces = [
@@ -63,6 +68,7 @@ def cut(order: Cut) -> Pieces:
 
 
 def run(order: RunPiece, report: Callable[[Report], None]) -> None:
+    gc.set_threshold(GC_ALLOCATIONS)
     os.nice(10)  # Online predictions come first.
     batch, piece, progress = order.batch, order.piece, Progress()
     asker, kind = _Asker(order.address, batch), _format(batch.output_format).Writer
