@@ -94,7 +94,7 @@ class Upload:
         """Its bucket and its name."""
         target = os.fsdecode((self._folder / "target").read_bytes())
         try:
-            move_in(self.content, path_of(target))
+            _move_in(self.content, path_of(target))
         finally:
             self.discard()
         bucket, _, name = target.partition("/")
@@ -104,7 +104,7 @@ class Upload:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def move_in(file: Path, target: Path) -> None:
+def _move_in(file: Path, target: Path) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)

@@ -53,9 +53,8 @@ DATABASES = {"default": dj_database_url.parse(_DATABASE_URL) if _DATABASE_URL el
 
 INSTALLED_APPS = ["endpoints"]
 ROOT_URLCONF = "roost.urls"
-ALLOWED_HOSTS = [
-    "*"
-]  # Every call carries a key, and only an upload's own next step names the host.
+# Every call carries a key, and only an upload's own next step names the host.
+ALLOWED_HOSTS = ["*"]
 TIME_ZONE = "UTC"
 USE_I18N = False
 

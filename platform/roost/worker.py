@@ -22,8 +22,7 @@ def run(name: str) -> None:
         hostname=f"roost@{name}",
         # Tasks only wait on children, and they share the supervisor's warm parent.
         pool_cls="threads",
-        concurrency=CONCURRENT_IMPORTS
-        + count_cores(),  # A batch job may take a task for each core.
+        concurrency=CONCURRENT_IMPORTS + count_cores(),  # A job may take a task for each core.
         without_gossip=True,
         without_heartbeat=True,
         without_mingle=True,

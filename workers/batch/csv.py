@@ -15,7 +15,7 @@ from workers.batch import rows
 from workers.batch.spec import Batch, Piece
 from workers.dialects import json_text, tables
 from workers.dialects.cells import decimal_marks, guess_dtype, telling
-from workers.dialects.sheets import Line, Sheet, fold, lines_of, read_sheet
+from workers.dialects.sheets import Line, Sheet, fold, lines_of, named_width, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
 
@@ -37,8 +37,7 @@ def _cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]
         Table(sheet._replace(lines=[]), uri, batch)  # To refuse a header that will not do.
         preamble = b"".join(opening.splitlines(keepends=True)[: sheet.header_line])
         piece = Piece(file, uri, len(preamble), Path(file).stat().st_size, sheet.header_line + 1)
-        if elsewhere := _telling_rows(content, piece, sheet, batch.signature):
-            piece = replace(piece, elsewhere=elsewhere)
+        piece.elsewhere = _telling_rows(content, piece, sheet, batch.signature)
         for block, line in _numbered(content, piece, min(piece_bytes, CHUNK_BYTES), sheet):
             start = content.tell() - len(block)
             if start - piece.start >= piece_bytes:
@@ -62,7 +61,7 @@ def _telling_rows(
     needed = dated or "any" in dtypes or signature.layout == "body"
     needed = needed or any(sign in block for block, _ in blocks())
     width = len(sheet.header or sheet.lines[0].cells)
-    least = max(at + 1 for at, name in enumerate(sheet.header) if name) if sheet.header else width
+    least = named_width(sheet.header) if sheet.header else width
     columns: list[list[str]] = [[] for _ in range(width)]
     for block, line in blocks():
         if needed or b'"' in block or not block.isascii():
@@ -166,7 +165,7 @@ class Table(rows.Chunk):
         sheet = self.sheet._replace(lines=lines)
         if (columns := self._columns) is None or sheet.header is None:
             return sheet
-        tables.columns_of(sheet, max(at + 1 for at, name in enumerate(sheet.header) if name))
+        tables.columns_of(sheet, named_width(sheet.header))
         chosen, elsewhere = (
             [
                 Line(number, [cells[at] for at in columns if at < len(cells)])

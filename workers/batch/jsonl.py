@@ -80,10 +80,7 @@ class Lines(rows.Chunk):
         try:
             line.decode()
             _check(line)
-        except (
-            RecursionError,
-            ValueError,
-        ):  # Bare NaN is still an instance, to be echoed strictly.
+        except (RecursionError, ValueError):  # Bare NaN is an instance, to be echoed strictly.
             self._labels[row] = rows.label("instance", _strictly(json_text.parse(line)))
         else:
             self._labels[row] = b'{"instance":' + line.replace(b"\r", b"")

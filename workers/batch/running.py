@@ -39,8 +39,6 @@ MAX_UNANSWERED = 20
 
 RESULTS, ERRORS = "prediction.results", "prediction.errors"
 
-_DTYPES = {wire.open_inference: dtype for dtype, wire in codec.WIRE_TYPES.items()}
-
 
 def _format(name: str) -> Any:
     """A module with `cut`, `read` and `Writer`."""
@@ -133,12 +131,9 @@ class _Asker:
         while start < len(chunk.sound):
             stop, started = min(start + self._size, len(chunk.sound)), time.monotonic()
             yield from self._by_halves(chunk, start, stop)
-            if stop - start == self._size and time.monotonic() - started < REQUEST_S / 4:
-                self._size = (
-                    min(self._most, self._size * 4)
-                    if self._batch.signature.independent_rows
-                    else self._size
-                )
+            was_quick = stop - start == self._size and time.monotonic() - started < REQUEST_S / 4
+            if was_quick and self._batch.signature.independent_rows:
+                self._size = min(self._most, self._size * 4)
             start = stop
 
     def _by_halves(self, chunk: Chunk, start: int, stop: int) -> Iterator[Answers]:
@@ -203,6 +198,6 @@ class _Asker:
                 end : (end := end + output["parameters"]["binary_data_size"])
             ]
             found[output["name"]] = codec.from_bytes(
-                content, _DTYPES[output["datatype"]], ""
+                content, codec.BY_OPEN_INFERENCE[output["datatype"]], ""
             ).reshape(output["shape"])
         return found

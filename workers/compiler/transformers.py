@@ -16,10 +16,8 @@ from workers.compiler.lowering import (
 )
 from workers.compiler.plan import Branch, Branches
 from workers.compiler.steps import UFUNCS, Admit, Apply, NoPlan, Replace, Step
-from workers.runtimes.tracing import only_checks
+from workers.runtimes.tracing import ENCODERS, only_checks
 from workers.tensors import Array
-
-_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 
 Compiled = tuple[list[Step], Flow]
 """Steps, and what comes out of them."""
@@ -49,7 +47,7 @@ def compile_stages(stages: Sequence[Any], flow: Flow) -> Compiled:
         raise NoPlan("A sparse matrix goes on to another transformer.")
     names = [name_in_sklearn(stage) for stage in stages]
     count = next((at for at, name in enumerate(names) if name != "SimpleImputer"), 0) + 1
-    if names[count - 1] in _ENCODERS:
+    if names[count - 1] in ENCODERS:
         steps, flow = _encoder(stages[:count], flow)
     elif names[0] in _COMPILERS:
         count = 1

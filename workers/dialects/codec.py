@@ -40,6 +40,7 @@ WIRE_TYPES = {
     "uint32": WireType("UINT32", "DT_UINT32", "uint32_val"),
     "uint64": WireType("UINT64", "DT_UINT64", "uint64_val"),
 }
+BY_OPEN_INFERENCE = {wire.open_inference: name for name, wire in WIRE_TYPES.items()}
 _BY_DTYPE = {np.dtype(name): wire for name, wire in WIRE_TYPES.items() if name != "bytes"}
 
 

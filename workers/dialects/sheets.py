@@ -33,6 +33,11 @@ class Sheet(NamedTuple):
     """If this is part of a file: cells that show how the rest of it spells numbers and dates."""
 
 
+def named_width(header: Sequence[str]) -> int:
+    """Up to its last name. A spreadsheet may pad it with empty cells."""
+    return max(at + 1 for at, name in enumerate(header) if name)
+
+
 def fold(name: str) -> str:
     """A column's name, less what people vary: case, and how words are joined."""
     return re.sub(r"[\s_-]+", "", name.casefold())
@@ -45,7 +50,7 @@ def read_sheet(
 
     A body that is only the start of a file cannot be `strict`, since it may end inside quotes.
     """
-    text = decoded(body)
+    text = _decoded(body)
 
     def fit(separator: str) -> tuple[bool, bool, int]:
         sample = list(islice(_lines(text, separator, strict=False), _SAMPLE_LINES))
@@ -69,10 +74,10 @@ def read_sheet(
 
 def lines_of(block: bytes, separator: str, first_number: int) -> list[Line]:
     """Of some whole records from the middle of a file."""
-    return list(_lines(decoded(block, first_number), separator, True, first_number))
+    return list(_lines(_decoded(block, first_number), separator, True, first_number))
 
 
-def decoded(body: bytes, first_number: int = 1) -> str:
+def _decoded(body: bytes, first_number: int = 1) -> str:
     try:
         return body.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -17,7 +17,7 @@ from workers.dialects import json_text
 from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
 from workers.dialects.instances import to_tensors
 from workers.dialects.npy import from_array
-from workers.dialects.sheets import Sheet, fold, read_sheet
+from workers.dialects.sheets import Sheet, fold, named_width, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
 from workers.tensors import Array, Tensors
@@ -101,7 +101,7 @@ def columns_of(sheet: Sheet, width: int) -> list[tuple[str, ...]]:
 def named_columns(sheet: Sheet) -> list[tuple[str, tuple[str, ...]]]:
     """A column with no name is padding, or the index that pandas writes."""
     header = sheet.header or []
-    width = max(at + 1 for at, name in enumerate(header) if name)
+    width = named_width(header)
     return [pair for pair in zip(header, columns_of(sheet, width), strict=False) if pair[0]]
 
 

@@ -173,6 +173,12 @@ class Batcher:
             half = len(batch) // 2
             return self.run(batch[:half]) + self.run(batch[half:])
 
+    def finish(self, job: Job) -> Result:
+        """Take all of its turns now."""
+        while (result := self._run_alone(job)) is None:
+            pass
+        return result
+
     def _run_alone(self, job: Job) -> Result:
         if type(job) is LongJob:
             return job.take_turn()

@@ -77,9 +77,7 @@ def check(runtime: Runtime, examples: Examples) -> None:
 def _predictions(runtime: Runtime, method: str, instances: list[Any]) -> Any:
     dialect = dialect_for(runtime.signature, CallHead("predict", method))
     job = Job(None, 0, dialect, *dialect.decode(json_text.write({"instances": instances})))
-    batcher = Batcher(runtime)
-    while (result := batcher.run([job])[0]) is None:
-        pass
+    result = Batcher(runtime).finish(job)
     if not isinstance(result, bytes):
         assert isinstance(result, Failure)
         raise Unservable(f"The model fails on its examples: {result.message}") from result.error

@@ -95,9 +95,7 @@ def warm_up(runtime: Runtime) -> None:
             for verb, body in grpc.requests_in_log(record):
                 dialect = dialect_for(runtime.signature, CallHead(verb))
                 job = Job(None, 0, dialect, *dialect.decode(body))
-                while (result := batcher.run([job])[0]) is None:
-                    pass
-                if isinstance(result, Failure):
+                if isinstance(result := batcher.finish(job), Failure):
                     raise BadRequest(result.message)
         except BadRequest as error:
             raise Unservable(f"Warm-up request {number} failed: {error}") from None

@@ -15,7 +15,7 @@ Flow = list[int | None]
 """For each column at some point, the input that it still is, or None for one that was derived."""
 
 TEXT_READERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
-_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 _TAKE_ANYTHING = ("DummyClassifier", "DummyRegressor", "MissingIndicator")
 _KEEP_THE_DTYPE = ("_fit_dtype", "center_", "cluster_centers_", "components_", "scale_")
 """Fitted attributes that are float32 only if the training data was."""
@@ -162,7 +162,7 @@ class _Tracer:
                 use.narrow = True
         if kind == "SimpleImputer":
             return self._imputer(step, flow)
-        if kind in _ENCODERS:
+        if kind in ENCODERS:
             return self._encoder(step, flow)
         if hasattr(step, "get_support"):
             kept = step.get_support()

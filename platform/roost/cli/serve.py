@@ -14,7 +14,7 @@ from roost import listeners
 from roost.home import Home
 
 OPEN_FILES = 16384
-_PORT = click.IntRange(0, 65535)
+PORT = click.IntRange(0, 65535)
 
 
 def with_home(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,10 +40,10 @@ def _with_ports(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen."),
         click.option(
-            "--port", type=_PORT, default=8080, show_default=True, help="0 is any free one."
+            "--port", type=PORT, default=8080, show_default=True, help="0 is any free one."
         ),
-        click.option("--tls-port", type=_PORT, default=8443, show_default=True),
-        click.option("--grpc-port", type=_PORT, help="With TLS. [default: 8500 if it is free]"),
+        click.option("--tls-port", type=PORT, default=8443, show_default=True),
+        click.option("--grpc-port", type=PORT, help="With TLS. [default: 8500 if it is free]"),
     ]
     for option in reversed(options):
         command = option(command)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from roost import listeners
-from roost.cli.serve import set_up_process, with_home
+from roost.cli.serve import PORT, set_up_process, with_home
 from roost.home import Home
 
 GRPC_TIMEOUT_S = 600
@@ -26,8 +26,6 @@ _WITHOUT_MEANING = """
     tensorflow_session_config_file tensorflow_session_parallelism thread_pool_factory_config_file
     xla_cpu_compilation_enabled xla_gpu_compilation_enabled
 """.split()  # noqa: SIM905
-
-_PORT = click.IntRange(0, 65535)
 
 
 def _flag(name: str, default: Any, text: str = "", **settings: Any) -> Callable[..., Any]:
@@ -50,8 +48,8 @@ def _with_the_rest(command: Callable[..., None]) -> Callable[..., None]:
 @with_home
 @click.version_option(package_name="roost")
 @_flag("host", "127.0.0.1", "Where to listen. TF Serving's own is 0.0.0.0.")
-@_flag("port", None, "For gRPC. 0 is none. [default: 8500 if it is free]", type=_PORT)
-@_flag("rest_api_port", 0, "0 is any free one on loopback.", type=_PORT)
+@_flag("port", None, "For gRPC. 0 is none. [default: 8500 if it is free]", type=PORT)
+@_flag("rest_api_port", 0, "0 is any free one on loopback.", type=PORT)
 @_flag("grpc_socket_path", None, "A Unix socket for gRPC too.")
 @_flag("model_name", "default")
 @_flag("model_base_path", None, "The folder of numbered versions.")

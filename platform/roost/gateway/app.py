@@ -20,10 +20,9 @@ from roost.gateway.http import (
     error_reply,
 )
 from roost.gateway.inference import Inference, malformed, send_whole
-from roost.gateway.relay import Relay
+from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 from roost.gateway.targets import Errors, parse_target
 
-MAX_CONTROL_BODY_BYTES = 1 << 20
 _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
 
 

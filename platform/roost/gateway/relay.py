@@ -10,6 +10,7 @@ from roost.gateway.http import RequestHeaders, Scope, Send
 from roost.gateway.passing import HOP_BY_HOP
 
 MAX_CONNECTIONS = 256
+MAX_CONTROL_BODY_BYTES = 1 << 20
 _TIMEOUTS_S = {"pool": 5.0, "connect": 5.0, "write": 60.0, "read": 600.0}
 _FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
 

@@ -17,7 +17,7 @@ class CutShort(Exception):
 
 
 class Answer:
-    """Dispatches a call on entry, and cancels what is left of it on exit."""
+    """Dispatches a call. Entry waits for its reply to begin, and exit cancels what is left."""
 
     status: int
     headers: Headers

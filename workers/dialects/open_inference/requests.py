@@ -15,7 +15,6 @@ from workers.errors import BadRequest
 from workers.tensors import Tensors
 
 _FLOATS = {"FP32": "f", "FP64": "d"}
-_DTYPES = {wire.open_inference: dtype for dtype, wire in codec.WIRE_TYPES.items()}
 
 
 class Parameters(msgspec.Struct, frozen=True, gc=False):
@@ -98,8 +97,9 @@ def to_arrays(inputs: Sequence[Input], binary: memoryview) -> Tensors:
         name, size = entry.name, entry.parameters.binary_data_size if entry.parameters else None
         if name in found:
             raise BadRequest(f"There are two inputs named {name[:80]!r}")
-        if (dtype := _DTYPES.get(entry.datatype)) is None:
-            raise BadRequest(f"The datatype of {name[:80]!r} must be one of {', '.join(_DTYPES)}")
+        if (dtype := codec.BY_OPEN_INFERENCE.get(entry.datatype)) is None:
+            known = ", ".join(codec.BY_OPEN_INFERENCE)
+            raise BadRequest(f"The datatype of {name[:80]!r} must be one of {known}")
         if size is not None:
             if not 0 <= size <= len(binary):
                 raise BadRequest(

@@ -11,9 +11,7 @@ from roost.gateway.grpc import messages
 from roost.gateway.grpc.front import Method
 from roost.gateway.grpc.messages import VERSIONS, kind_of
 from roost.gateway.http import RequestHeaders, credentials_of
-from roost.gateway.relay import Relay
-
-MAX_BODY_BYTES = 1 << 20
+from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 
 _OPERATION, _EMPTY = "google.longrunning.Operation", "google.protobuf.Empty"
 
@@ -96,8 +94,8 @@ def services(relay: Relay) -> dict[str, dict[str, Method]]:
 async def _call(
     relay: Relay, version: str, kind: str, rest: Rest, content: bytes, headers: RequestHeaders
 ) -> bytes:
-    if len(content) > MAX_BODY_BYTES:
-        raise invalid(f"The message is larger than {MAX_BODY_BYTES >> 20} MB.")
+    if len(content) > MAX_CONTROL_BODY_BYTES:
+        raise invalid(f"The message is larger than {MAX_CONTROL_BODY_BYTES >> 20} MB.")
     fields = messages.to_json(messages.parse(kind_of(kind, version), content))
     holder, _, inner = rest.subject.partition(".")
     name = fields.get(holder, {}).get(inner, "") if inner else fields.pop(holder, "")
