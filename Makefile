@@ -18,6 +18,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.env:
+	umask 077; for name in ROOST_TOKEN POSTGRES_PASSWORD REDIS_PASSWORD STORE_PASSWORD; do \
+		echo $$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n'); done > $@
+
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 

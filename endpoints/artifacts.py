@@ -1,4 +1,7 @@
-"""The artifact store: read-only folders, each named by the digest of what it holds."""
+"""Artifacts: read-only folders in the store, each named by the digest of what it holds.
+
+Models run from a local folder. If the store is not one, each worker keeps copies in its home.
+"""
 
 import hashlib
 import json
@@ -6,30 +9,37 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import unquote
 
 from django.conf import settings
 
-from endpoints import staging
+from endpoints import staging, store
 from endpoints.errors import invalid
 from endpoints.names import is_model_file
 
 SCHEMES = ("file", "gs", "hf", "s3")
 MAX_FILES = 10_000
 MAX_BYTES = staging.MAX_OBJECT_BYTES
+EMPTY = hashlib.sha256(b"{}").hexdigest()
+"""The digest of a folder with no files, as a server that is only an image has."""
+
 _CHUNK_BYTES = 1 << 20
 
 
+def _local_root() -> Path:
+    return Path(settings.ARTIFACTS if store.is_local() else settings.HOME.root / "copies")
+
+
 def path_of(digest: str) -> Path:
-    return Path(settings.ARTIFACTS, "sha256", digest)
+    return _local_root() / "sha256" / digest
 
 
 def scratch_root() -> Path:
-    """It is beside the store, so that a finished folder enters by one atomic rename."""
-    return Path(settings.ARTIFACTS, "scratch")
+    """It is beside the local folders, so that a finished one joins them by one atomic rename."""
+    return _local_root() / "scratch"
 
 
 @contextmanager
@@ -41,26 +51,25 @@ def scratch(owner: str) -> Iterator[Path]:
 
 def fetch(uri: str, folder: Path) -> None:
     """Copy a file, or a folder's files, into a new folder."""
-    import fsspec
-
     try:
-        staged = staging.find(uri)
-        filesystem, root = fsspec.core.url_to_fs(str(staged or unescaped(uri)))
-        if not filesystem.exists(root):
-            raise invalid(f"{uri} does not exist.")
-        base = PurePosixPath(root).parent if filesystem.isfile(root) else PurePosixPath(root)
-        paths = [
-            path
-            for path in filesystem.find(root)
-            if path == root or is_model_file(Path(path), Path(base))
-        ]
-        if not 0 < len(paths) <= MAX_FILES:
-            raise invalid(f"{uri} holds {len(paths):,} files; an artifact has 1 to {MAX_FILES:,}.")
-        room = MAX_BYTES
-        for path in paths:
-            if filesystem.isfile(path):
-                with filesystem.open(path, "rb") as source:
-                    room -= _copy(source, folder / PurePosixPath(path).relative_to(base), room)
+        with store.opened(staging.find(uri) or unescaped(uri)) as (filesystem, root):
+            if not filesystem.exists(root):
+                raise invalid(f"{uri} does not exist.")
+            base = PurePosixPath(root).parent if filesystem.isfile(root) else PurePosixPath(root)
+            paths = [
+                path
+                for path in filesystem.find(root)
+                if path == root or is_model_file(Path(path), Path(base))
+            ]
+            if not 0 < len(paths) <= MAX_FILES:
+                raise invalid(
+                    f"{uri} holds {len(paths):,} files; an artifact has 1 to {MAX_FILES:,}."
+                )
+            room = MAX_BYTES
+            for path in paths:
+                if filesystem.isfile(path):
+                    with filesystem.open(path, "rb") as source:
+                        room -= _copy(source, folder / PurePosixPath(path).relative_to(base), room)
     except ImportError as error:
         raise invalid(
             f"{uri} is not staged here, and reading it needs a package: {error}."
@@ -95,18 +104,58 @@ def seal(folder: Path) -> str:
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
+def publish(folder: Path, digest: str) -> None:
+    """Send a sealed folder to a store that is not local. No row names it until it is whole."""
+    if not store.is_local():
+        with store.opened(store.url_of("sha256", digest)) as (filesystem, root):
+            for file in filter(Path.is_file, folder.rglob("*")):
+                filesystem.put_file(str(file), f"{root}/{file.relative_to(folder)}")
+
+
 def admit(folder: Path, digest: str) -> None:
-    """Move a sealed folder into the store, unless the same content is there already."""
+    """Move a sealed folder among the local ones, unless the same content is there already."""
     target = path_of(digest)
     target.parent.mkdir(exist_ok=True)
-    if not target.exists():
+    try:
         folder.rename(target)
-        descriptor = os.open(target.parent, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
+    except OSError:
+        if not target.exists():
+            raise
+    store.sync(target.parent)
 
 
-def evict(digest: str, trash: Path) -> None:
-    """Take a folder out in one step, so that no digest ever names half of one."""
-    if path_of(digest).exists():
-        shutil.move(path_of(digest), trash)
+def is_at_hand(digest: str) -> bool:
+    return path_of(digest).exists()
+
+
+def obtain(digest: str) -> Path:
+    """Its local folder, which is fetched if need be. Raises OSError if it cannot be."""
+    if not is_at_hand(digest):
+        with scratch("copy") as draft, store.opened(store.url_of("sha256", digest)) as (fs, root):
+            (folder := draft / digest).mkdir()
+            for path in fs.find(root):
+                (file := folder / PurePosixPath(path).relative_to(root)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                fs.get_file(path, str(file))
+            if seal(folder) != digest:
+                raise OSError(f"the artifact {digest} is missing from the store, or damaged")
+            admit(folder, digest)
+    return path_of(digest)
+
+
+def evict(digest: str) -> None:
+    drop_local(digest)
+    with store.opened(store.url_of("sha256", digest)) as (fs, root), suppress(FileNotFoundError):
+        fs.rm(root, recursive=True)
+
+
+def copies() -> list[str]:
+    return [] if store.is_local() else [path.name for path in path_of("").glob("*")]
+
+
+def drop_local(digest: str) -> None:
+    """In one step, so that no digest ever names half of a folder."""
+    if is_at_hand(digest):
+        with scratch("trash") as trash:
+            shutil.move(path_of(digest), trash)

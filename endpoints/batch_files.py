@@ -1,16 +1,16 @@
 """Where a batch job's files come from and go to."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from endpoints import artifacts, staging
-from endpoints.errors import invalid
+from endpoints import artifacts, staging, store
+from endpoints.errors import ApiError, Code, invalid
 
 MAX_FILES = 10_000
 
@@ -18,16 +18,17 @@ MAX_FILES = 10_000
 @contextmanager
 def _file_system(uri: str) -> Iterator[tuple[Any, str]]:
     try:
-        yield fsspec.core.url_to_fs(str(staging.locate(uri) or artifacts.unescaped(uri)))
+        with store.opened(staging.locate(uri) or artifacts.unescaped(uri)) as found:
+            yield found
     except ImportError as error:
         raise invalid(f"{uri} is not in a staging bucket, and needs a package: {error}.") from None
     except OSError as error:
         raise invalid(f"{uri} cannot be used: {error}.") from None
 
 
-def gather(uris: Sequence[str], job_id: str) -> list[tuple[str, str]]:
-    """Each input's path and URI, from folders and wildcards too. A remote file is copied."""
-    found: dict[str, tuple[str, str]] = {}
+def gather(uris: Sequence[str]) -> list[tuple[str, str]]:
+    """Each input's URL, and what to call it, from folders and wildcards too."""
+    found: dict[str, str] = {}
     for uri in uris:
         with _file_system(uri) as (filesystem, root):
             paths = filesystem.find(root) if filesystem.exists(root) else filesystem.glob(root)
@@ -41,15 +42,33 @@ def gather(uris: Sequence[str], job_id: str) -> list[tuple[str, str]]:
                 raise invalid(f"{uri} names no file.")
             if len(found) + len(paths) > MAX_FILES:
                 raise invalid(f"A job has at most {MAX_FILES:,} input files.")
-            for path in (path for path in sorted(paths) if path not in found):
-                local = path
-                if not isinstance(filesystem, LocalFileSystem):
-                    (folder := artifacts.scratch_root() / f"{job_id}-inputs").mkdir(
-                        parents=True, exist_ok=True
-                    )
-                    filesystem.get_file(path, local := str(folder / str(len(found))))
-                found[path] = local, uri if path == root else f"{uri} ({PurePosixPath(path).name})"
-    return list(found.values())
+            for path in sorted(paths):
+                url = (
+                    path
+                    if isinstance(filesystem, LocalFileSystem)
+                    else filesystem.unstrip_protocol(path)
+                )
+                found.setdefault(
+                    url, uri if path == root else f"{uri} ({PurePosixPath(path).name})"
+                )
+    return list(found.items())
+
+
+def obtain(url: str, job_id: str) -> str:
+    """An input as a file on this host. A remote one is copied, once for each job."""
+    if "://" not in url:
+        return url
+    copy = artifacts.scratch_root() / f"{job_id}-{hashlib.sha256(url.encode()).hexdigest()}" / "in"
+    if not copy.exists():
+        with artifacts.scratch(job_id) as draft:
+            try:
+                with store.opened(url) as (filesystem, path):
+                    filesystem.get_file(path, str(draft / "in"))
+            except OSError as error:
+                raise ApiError(Code.INTERNAL, f"An input cannot be fetched: {error}.") from None
+            copy.parent.mkdir(exist_ok=True)
+            (draft / "in").replace(copy)
+    return str(copy)
 
 
 def check_destination(uri: str) -> None:

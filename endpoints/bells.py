@@ -1,41 +1,67 @@
-"""Bells wake this machine's followers at once, so that they need poll only rarely.
+"""Bells wake every process's followers at once, so that they need poll only rarely.
 
 A ring carries nothing and may be lost. It only makes a follower look at the database sooner.
+PostgreSQL carries rings between hosts. With SQLite there is one host, and sockets do.
 """
 
 import secrets
 import socket
+import threading
+import time
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
 
 from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection
+
+RECONNECT_S = 1.0
+
+_bells: list[threading.Event] = []
 
 
-class Bell:
-    def __init__(self) -> None:
-        self._path = settings.SOCKETS / f"bell-{secrets.token_hex(6)}"
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._socket.bind(str(self._path))
-
-    def ring(self) -> None:
-        _ring(self._path)
-
-    def wait(self, timeout_s: float) -> None:
-        """Return at the next ring, or at once if there has been one since the last wait."""
-        with suppress(TimeoutError, BlockingIOError):
-            self._socket.settimeout(timeout_s)
-            while self._socket.recv(1):
-                self._socket.setblocking(False)
+def hang(bell: threading.Event) -> None:
+    """Have it set at every ring."""
+    _bells.append(bell)
+    _start_listening()
 
 
 def ring_all() -> None:
+    if connection.vendor == "postgresql":
+        with suppress(DatabaseError), connection.cursor() as cursor:
+            cursor.execute("NOTIFY roost")
+        return
     for path in settings.SOCKETS.glob("bell-*"):
-        _ring(path)
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            try:
+                sender.sendto(b"!", socket.MSG_DONTWAIT, str(path))
+            except ConnectionRefusedError:  # Its process is gone.
+                path.unlink()
 
 
-def _ring(path: Path) -> None:
-    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-        try:
-            sender.sendto(b"!", socket.MSG_DONTWAIT, str(path))
-        except ConnectionRefusedError:  # Its process is gone.
-            path.unlink()
+@cache
+def _start_listening() -> None:
+    listen = _listen_to_database if connection.vendor == "postgresql" else _listen_to_socket
+    threading.Thread(target=listen, name="bells", daemon=True).start()
+
+
+def _ring_here() -> None:
+    for bell in _bells:
+        bell.set()
+
+
+def _listen_to_socket() -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(str(settings.SOCKETS / f"bell-{secrets.token_hex(6)}"))
+        while listener.recv(1):
+            _ring_here()
+
+
+def _listen_to_database() -> None:
+    while True:
+        with suppress(DatabaseError), connection.wrap_database_errors:
+            connection.cursor().execute("LISTEN roost")
+            for _ in connection.connection.notifies():
+                _ring_here()
+        connection.close()
+        time.sleep(RECONNECT_S)

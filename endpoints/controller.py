@@ -1,57 +1,149 @@
 """Turns what is wanted into placements, and sees operations through. One runs at a time."""
 
 import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from django.db import Error as DatabaseError
 
-from endpoints.background import Every, Follower
-from endpoints.models import Operation
-from endpoints.services import batches, deployments, fleet, imports, operations, revisions
+from endpoints import staging
+from endpoints.background import Every, Follower, Routine
+from endpoints.models import Operation, Rollout, Worker
+from endpoints.services import (
+    audit,
+    batches,
+    deployments,
+    fleet,
+    imports,
+    operations,
+    placing,
+    request_log,
+    revisions,
+    rollouts,
+    usage,
+)
+from endpoints.services.autoscaling import Autoscaler
 
 logger = logging.getLogger(__name__)
 
 LEASE = "controller"
+FOLD_S = 5.0
 HOUSEKEEPING_S = 30.0
+EVERYTHING = -1
+"""As a revision, one that is before all others."""
+
+T = TypeVar("T", Operation, Rollout)
 
 
 class Controller(Follower):
-    def __init__(self, holder: str) -> None:
+    def __init__(self, name: str, address: str) -> None:
         super().__init__()
-        self._holder = holder
-        self._leading = False
-        self._revision: int | None = None
-        self._pending = False
+        self.is_leading = False
+        self._name, self._address = name, address
         self._heartbeat = Every(revisions.HEARTBEAT_S)
-        self._housekeeping = Every(HOUSEKEEPING_S)
+        self._last_beat = 0.0
+        self._workers: list[Worker] = []
+        self._loads: usage.Loads = {}
+        self._pending = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Whatever kept this process from the database may have kept the workers from it too."""
+        self._patient_until = time.monotonic() + revisions.SILENCE.total_seconds()
+        self._revision = EVERYTHING
+        self._autoscaler = Autoscaler()
+
+    def lost_database(self) -> None:
+        self.is_leading = False
 
     def tick(self) -> None:
         if beat := self._heartbeat():
-            self._leading = False  # Until the database says otherwise.
-            self._leading = fleet.hold_lease(LEASE, self._holder)
-        if not self._leading:
+            self._beat()
+        if not self.is_leading:
             return
         revision = revisions.current()
         if beat or revision != self._revision:
-            fleet.place_replicas()
+            self._place()
+            rollouts.follow_aliases(self._revision)
+            _each(rollouts.active().select_related("endpoint", "operation"), rollouts.advance)
         if beat or revision != self._revision or self._pending:
             self._advance_operations()
         self._revision = revision
-        if beat:
-            imports.resend_lost()
-            batches.offer()
-        if self._housekeeping():
-            imports.collect_garbage()
-            operations.forget_old()
+
+    @property
+    def is_patient(self) -> bool:
+        return time.monotonic() < self._patient_until
+
+    def _beat(self) -> None:
+        fleet.report_control(self._name, self._address)
+        self.is_leading = fleet.hold_lease(LEASE, self._name)
+        now = time.monotonic()
+        if now - self._last_beat > revisions.SILENCE.total_seconds() / 2:
+            self._start_afresh()
+        self._last_beat = now
+        if self.is_leading:
+            self._loads = usage.recent()
+            self._autoscaler.scale(self._loads, now)
+        else:
+            self._revision, self._autoscaler = EVERYTHING, Autoscaler()
+
+    def _place(self) -> None:
+        alive = Worker.objects.exclude(door="") if self.is_patient else fleet.live_workers()
+        workers = list(alive.order_by("pk"))
+        if list(map(_standing, workers)) != list(map(_standing, self._workers)):
+            self._revision = EVERYTHING
+        self._workers = workers
+        placing.place_replicas(self._revision, workers, busy=self._loads.keys())
 
     def _advance_operations(self) -> None:
         pending = Operation.objects.filter(done=False, deployed_model__isnull=False)
-        self._pending = False
-        for operation in pending.select_related("deployed_model").order_by("pk"):
+        rows = list(pending.select_related("deployed_model").order_by("pk"))
+        _each(rows, deployments.advance)
+        # Gateways report without raising the revision, so these need polling.
+        self._pending = any(row.awaited_revision is not None and not row.done for row in rows)
+
+
+def _standing(worker: Worker) -> tuple[object, ...]:
+    return worker.token, worker.drained, worker.leaving
+
+
+def _each(rows: Iterable[T], advance: Callable[[T], None]) -> None:
+    for row in rows:
+        try:
+            advance(row)
+        except DatabaseError:
+            raise
+        except Exception:  # One must not hold up the rest.
+            logger.exception("%s could not be advanced", row.name)
+
+
+class Housekeeper(Routine):
+    """The leader's work that waits on the broker or the store, and must not hold up the rest."""
+
+    period_s = 2.0
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self._fold_due = Every(FOLD_S)
+        self._tidying_due = Every(HOUSEKEEPING_S)
+
+    def tick(self) -> None:
+        if not self._controller.is_leading:
+            return
+        if self._fold_due():
+            usage.fold()
+        if self._controller.is_patient:
+            return
+        imports.resend_lost()
+        batches.offer()
+        if self._tidying_due():
+            for service in (audit, operations, request_log, usage):
+                service.forget_old()
+            fleet.forget_dead()
             try:
-                deployments.advance(operation)
-            except DatabaseError:
-                raise
-            except Exception:  # One operation must not hold up the rest.
-                logger.exception("%s could not be advanced", operation.name)
-            # Gateways report without raising the revision, so these need polling.
-            self._pending |= operation.awaited_revision is not None and not operation.done
+                imports.collect_garbage()
+                staging.discard_abandoned_uploads()
+            except OSError as error:
+                logger.warning("The artifact store cannot be tidied: %s", error)

@@ -35,6 +35,10 @@ def describe_endpoint(endpoint: Endpoint) -> dict[str, Any]:
         "createTime": timestamp(endpoint.create_time),
         "updateTime": timestamp(endpoint.update_time),
         "clientConnectionConfig": {"inferenceTimeout": f"{endpoint.timeout_s}s"},
+        "predictRequestResponseLoggingConfig": {
+            "enabled": bool(endpoint.log_rate),
+            "samplingRate": endpoint.log_rate,
+        },
         # Told anything else, Google's SDK sends raw predictions, and the key, to Google.
         "dedicatedEndpointEnabled": True,
         "dedicatedEndpointDns": settings.HTTPS_ADDRESS,
@@ -52,6 +56,10 @@ def describe_deployed_model(deployed: DeployedModel) -> dict[str, Any]:
             "machineSpec": {"machineType": deployed.machine_type},
             "minReplicaCount": deployed.min_replicas,
             "maxReplicaCount": deployed.max_replicas,
+            "autoscalingMetricSpecs": [
+                {"metricName": name, "target": target}
+                for name, target in deployed.metric_targets.items()
+            ],
         },
         "disableExplanations": deployed.disable_explanations,
         **({"explanationSpec": spec} if (spec := deployed.explanations.get("spec")) else {}),

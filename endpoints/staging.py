@@ -1,137 +1,239 @@
 """Staging buckets: `gs://` names for files that clients have sent to Roost, or that it has made."""
 
+import base64
 import os
 import secrets
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
-from django.conf import settings
+import google_crc32c
 
+from endpoints import store
 from endpoints.errors import ApiError, invalid, not_found
 from endpoints.names import UPLOADS_BUCKET
 
 MAX_OBJECT_BYTES = 50 << 30
-ABANDONED_S = 24 * 3600
+ABANDONED_AFTER = timedelta(days=1)
+_CHUNK_BYTES = 1 << 20
 
 
-def path_of(name: str) -> Path:
+class Object(NamedTuple):
+    bucket: str
+    name: str
+    size: int
+    time: datetime
+
+
+def url_of(name: str) -> str:
     """Of a bucket, or of a bucket and an object's name."""
     parts = name.split("/")
     if (
         len(name) > 1024
         or "\0" in name
+        or "::" in name  # fsspec chains URLs by that.
         or any(part in ("", ".", "..") or len(os.fsencode(part)) > 255 for part in parts)
     ):
         raise invalid(f"{name[:200]!r} is not a bucket and an object name.")
-    return Path(settings.ARTIFACTS, "staging", *parts)
+    return store.url_of("staging", name)
 
 
-def locate(uri: str) -> Path | None:
+def _exists(name: str) -> bool:
+    with store.opened(url_of(name)) as (filesystem, path):
+        return bool(filesystem.exists(path))
+
+
+def create_bucket(bucket: str) -> None:
+    with store.opened(url_of(bucket)) as (filesystem, path):
+        if store.is_local():
+            filesystem.makedirs(path, exist_ok=True)
+        else:  # It has no empty folders.
+            filesystem.pipe_file(_mark_of(path), b"")
+
+
+def _mark_of(path: str) -> str:
+    return "{}/buckets/{}".format(*path.rsplit("/staging/", 1))
+
+
+def has_bucket(bucket: str) -> bool:
+    with store.opened(url_of(bucket)) as (filesystem, path):
+        return bool(filesystem.exists(_mark_of(path)) or filesystem.isdir(path))
+
+
+def locate(uri: str) -> str | None:
     """Where a URI points, if that is into one of Roost's own buckets."""
     name = uri.removeprefix("gs://").rstrip("/")
-    own = uri.startswith("gs://") and path_of(name.partition("/")[0]).is_dir()
-    return path_of(name) if own else None
+    own = uri.startswith("gs://") and has_bucket(name.partition("/")[0])
+    return url_of(name) if own else None
 
 
-def find(uri: str) -> Path | None:
-    if (path := locate(uri)) and not path.exists():
+def find(uri: str) -> str | None:
+    if (url := locate(uri)) and not _exists(uri.removeprefix("gs://").rstrip("/")):
         raise invalid(f"{uri} is not in that staging bucket.")
-    return path
+    return url
 
 
-def find_object(bucket: str, name: str) -> Path:
-    if not (path := path_of(f"{bucket}/{name}")).is_file():
+def _object(bucket: str, name: str, found: dict[str, Any]) -> Object:
+    time = found.get("LastModified") or datetime.fromtimestamp(found.get("mtime", 0), UTC)
+    return Object(bucket, name, found["size"], time)
+
+
+def look_up(bucket: str, name: str) -> Object | None:
+    with store.opened(url_of(f"{bucket}/{name}")) as (filesystem, path):
+        return _object(bucket, name, filesystem.info(path)) if filesystem.isfile(path) else None
+
+
+def find_object(bucket: str, name: str) -> Object:
+    if not (found := look_up(bucket, name)):
         raise not_found(f"gs://{bucket}/{name[:200]}")
-    return path
+    return found
 
 
-def names_in(bucket: str, prefix: str) -> Iterator[str]:
-    root = path_of(bucket)
-    folder = path_of(f"{bucket}/{prefix}".rpartition("/")[0])
-    for parent, _, files in os.walk(folder):
-        names = (str(Path(parent, file).relative_to(root)) for file in files)
-        yield from (name for name in names if name.startswith(prefix))
+def objects_in(bucket: str, prefix: str) -> Iterator[Object]:
+    folder = f"{bucket}/{prefix}".rpartition("/")[0]
+    with store.opened(url_of(folder)) as (filesystem, path):
+        for file, found in filesystem.find(path, detail=True).items():
+            name = (folder + file.removeprefix(path)).partition("/")[2]
+            if name.startswith(prefix) and found["type"] == "file":
+                yield _object(bucket, name, found)
+
+
+def read(found: Object, start: int, end: int) -> Generator[bytes, None, None]:
+    url = url_of(f"{found.bucket}/{found.name}")
+    with store.opened(url) as (filesystem, path), filesystem.open(path, "rb") as file:
+        file.seek(start)
+        while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+            yield chunk
 
 
 class Upload:
-    """An object that is part way in. It appears whole or not at all."""
+    """An object that is part way in. It appears whole or not at all.
+
+    Each part is a file of its own, since any control may take the next and a bucket cannot append.
+    """
 
     def __init__(self, upload_id: str) -> None:
         self.id = upload_id
-        self._folder = path_of(f"{UPLOADS_BUCKET}/partial-{upload_id}")
-        self.content = self._folder / "content"
+        self._folder = url_of(f"{UPLOADS_BUCKET}/partial-{upload_id}")
 
     @classmethod
     def begin(cls, bucket: str, name: str) -> "Upload":
-        path_of(f"{bucket}/{name}")  # To refuse a bad name now.
+        url_of(f"{bucket}/{name}")  # To refuse a bad name now.
         upload = cls(secrets.token_hex(16))
-        upload._folder.mkdir(parents=True)
-        upload.content.touch()
-        (upload._folder / "target").write_bytes(os.fsencode(f"{bucket}/{name}"))
+        with store.opened(upload._folder) as (filesystem, folder):
+            filesystem.makedirs(folder)
+            filesystem.pipe_file(f"{folder}/target", os.fsencode(f"{bucket}/{name}"))
         return upload
+
+    def _parts(self) -> dict[str, int]:
+        """Their sizes, in their order."""
+        with store.opened(self._folder) as (filesystem, folder):
+            if not (files := filesystem.find(folder, detail=True)):
+                raise not_found("That upload")
+        return {path: files[path]["size"] for path in sorted(files) if path[-1].isdecimal()}
 
     @property
     def size(self) -> int:
-        if not self.content.exists():
-            raise not_found("That upload")
-        return self.content.stat().st_size
+        return sum(self._parts().values())
 
     def write(self, start: int, content: IO[bytes]) -> None:
-        if start > self.size:
-            raise invalid(f"The upload has {self.size} bytes, so it cannot go on from {start}.")
-        with self.content.open("r+b") as file:
-            file.seek(start)
-            shutil.copyfileobj(content, file, 1 << 20)
+        """What it has already is skipped."""
+        if start > (size := self.size):
+            raise invalid(f"The upload has {size} bytes, so it cannot go on from {start}.")
+        while start < size and (skipped := content.read(min(_CHUNK_BYTES, size - start))):
+            start += len(skipped)
+        with store.opened(f"{self._folder}/{size:015}") as (filesystem, path):
+            try:
+                with filesystem.open(path, "wb") as file:
+                    shutil.copyfileobj(content, file, _CHUNK_BYTES)
+            except OSError:
+                with suppress(OSError):  # If the disk is full, this is likely what filled it.
+                    filesystem.rm_file(path)
+                raise
         if self.size > MAX_OBJECT_BYTES:
             self.discard()
             raise invalid(f"An object is at most {MAX_OBJECT_BYTES >> 30} GB.")
 
-    def finish(self) -> tuple[str, str]:
-        """Its bucket and its name."""
-        target = os.fsdecode((self._folder / "target").read_bytes())
+    def finish(self, expected_crc32c: object = None) -> tuple[Object, str]:
+        """The object, and its checksum as Cloud Storage spells it."""
+        parts = list(self._parts())
         try:
-            _move_in(self.content, path_of(target))
+            with store.opened(self._folder) as (filesystem, folder):
+                whole = parts[0] if len(parts) == 1 else f"{folder}/whole"
+                crc32c = _join(filesystem, parts, whole)
+                if expected_crc32c not in (None, crc32c):
+                    raise invalid("The object's crc32c is not the one that came with it.")
+                bucket, _, name = os.fsdecode(filesystem.cat_file(f"{folder}/target")).partition(
+                    "/"
+                )
+                create_bucket(bucket)
+                _move_in(whole, url_of(f"{bucket}/{name}"))
         finally:
             self.discard()
-        bucket, _, name = target.partition("/")
-        return bucket, name
+        return find_object(bucket, name), crc32c
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        with suppress(OSError):
+            remove(UPLOADS_BUCKET, f"partial-{self.id}")
 
 
-def _move_in(file: Path, target: Path) -> None:
+def _join(filesystem: Any, parts: list[str], whole: str) -> str:
+    checksum = google_crc32c.Checksum()
+    with ExitStack() as stack:
+        joined = None if whole in parts else stack.enter_context(filesystem.open(whole, "wb"))
+        for part in parts:
+            with filesystem.open(part, "rb") as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    checksum.update(chunk)
+                    if joined:
+                        joined.write(chunk)
+    return base64.b64encode(checksum.digest()).decode()
+
+
+def _move_in(source: str, url: str) -> None:
+    with store.opened(url) as (filesystem, path):
+        if not store.is_local():
+            filesystem.cp_file(source, path)
+            return
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file.replace(target)
+        store.sync(source)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(source).replace(path)
+        store.sync(Path(path).parent)
     except (FileExistsError, IsADirectoryError, NotADirectoryError):
         raise invalid(
-            f"{target.name!r} cannot be both an object and a folder of objects."
+            f"{Path(path).name!r} cannot be both an object and a folder of objects."
         ) from None
 
 
-def remove(bucket: str, path: Path) -> None:
+def remove(bucket: str, name: str, with_contents: bool = True) -> None:
     """With the folders that it leaves empty."""
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
-    with suppress(OSError):
-        while path_of(bucket) in (path := path.parent).parents:
-            path.rmdir()
+    with store.opened(url_of(f"{bucket}/{name}")) as (filesystem, path):
+        files = list(filesystem.find(path)) if with_contents else [path]
+        for file in files:
+            filesystem.rm_file(file)  # Not `rm`, which reads a name as a pattern.
+        if store.is_local():
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                for folder in Path(path).parents[: name.count("/")]:
+                    folder.rmdir()
 
 
 def discard_upload(uri: str) -> None:
     """Remove what the URI names, if that is in the command's bucket."""
-    name = uri.removeprefix("gs://").rstrip("/")
-    if uri.startswith("gs://") and name.startswith(f"{UPLOADS_BUCKET}/"):
+    if uri.startswith(prefix := f"gs://{UPLOADS_BUCKET}/"):
         with suppress(ApiError, OSError):
-            remove(UPLOADS_BUCKET, path_of(name))
+            remove(UPLOADS_BUCKET, uri.removeprefix(prefix).rstrip("/"))
 
 
 def discard_abandoned_uploads() -> None:
-    for upload in path_of(UPLOADS_BUCKET).glob("*"):
-        with suppress(FileNotFoundError):
-            if time.time() - upload.stat().st_mtime > ABANDONED_S:
-                remove(UPLOADS_BUCKET, upload)
+    newest: dict[str, datetime] = {}
+    for found in objects_in(UPLOADS_BUCKET, ""):
+        upload = found.name.partition("/")[0]
+        newest[upload] = max(found.time, newest.get(upload, found.time))
+    for upload, time in newest.items():
+        if datetime.now(UTC) - time > ABANDONED_AFTER:
+            remove(UPLOADS_BUCKET, upload)

@@ -5,6 +5,7 @@ ends each with exactly one REPLY or ERROR, cancelled or not. So the gateway's co
 streams is the replica's true backlog.
 
     kind     code                  head         body
+    HELLO                                       (the replica's first word: it is ready)
     REQUEST  the timeout, seconds  a CallHead   the client's bytes
     CHUNK                          media type   part of a streamed reply
     REPLY    HTTP status           media type   the reply, or the rest of it
@@ -15,6 +16,8 @@ streams is the replica's true backlog.
 Further lines of the reply's header may follow a media type.
 
 A replica is at most WINDOW chunks ahead of the client, so a slow reader slows the model.
+
+A replica does not listen. Its worker takes each connection at its door, and hands it over.
 """
 
 import asyncio
@@ -22,8 +25,9 @@ import socket
 import struct
 from typing import NamedTuple, cast
 
-REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN = range(6)
+REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN, HELLO = range(7)
 WINDOW = 16
+QUEUE_FULL = "The deployed model's queue is full. Try again, or add replicas."
 
 HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
 _HEADER_BYTES, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
@@ -41,6 +45,33 @@ KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
 }
 """For the environment of a process at either end of a link."""
+
+
+PLAINLY = "plainly."
+"""Before a verb, it asks for the reply in JSON, so that a gateway can compare it with another."""
+
+WATCH = "watch"
+"""Said at a door in place of a replica's number, for a connection that only shows it is there."""
+
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 1, "TCP_KEEPALIVE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 3}
+
+
+def keep_alive(connection: socket.socket) -> None:
+    """Have the kernel end an idle connection about four seconds after its other host is lost."""
+    if connection.family != socket.AF_UNIX:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEP_ALIVE.items():
+            if hasattr(socket, option):  # Linux and macOS name the first differently.
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def hand_over(connection: socket.socket, address: str) -> None:
+    """Give the replica at an address its end of a link. Raises OSError if it cannot take it."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as courier:
+        courier.setblocking(False)
+        courier.connect(address)
+        socket.send_fds(courier, [b"+"], [connection.fileno()])
+    connection.close()
 
 
 class CallHead(NamedTuple):

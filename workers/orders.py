@@ -13,6 +13,14 @@ from workers.explain.spec import Spec
 from workers.servers.spec import Server
 from workers.signature import Declaration, Signature
 
+THREAD_CAPS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+"""The variables that hold a child's libraries to its share of the cores."""
+
 
 class Source(Struct, frozen=True, omit_defaults=True):
     """What to load from an artifact. Paths are relative to its folder."""
@@ -109,6 +117,8 @@ class Inspected(Struct, tag=True):
     signature: Signature
     example_counts: dict[str, int]
     no_plan_reason: str
+    is_repeatable: bool
+    memory_mb: int
 
 
 class Verified(Struct, tag=True):
@@ -123,6 +133,12 @@ class Ready(Struct, tag=True):
 
 class Unwell(Struct, tag=True):
     """From a server's replica: it should get no requests until it is Ready again."""
+
+
+class Vacant(Struct, tag=True):
+    """From a replica: every link that it has been handed is closed."""
+
+    links: int
 
 
 class Failed(Struct, tag=True):
@@ -141,7 +157,7 @@ class Exited(Struct, tag=True):
 
 Order = ReadParquet | Inspect | Verify | Serve | Cut | RunPiece
 Outcome = Inspected | Verified | Ready | Unwell | Pieces | Progress | Failed
-Report = Started | Outcome | Exited
+Report = Started | Outcome | Vacant | Exited
 
 
 def to_line(message: Order | Report) -> bytes:

@@ -1,5 +1,6 @@
 """What every view has: a key check, the parent in its URL, and Google's form of errors."""
 
+import errno
 import logging
 from typing import Any
 
@@ -16,7 +17,7 @@ from endpoints.errors import ApiError, Code, invalid
 from endpoints.models import Operation
 from endpoints.names import Parent
 from endpoints.policies.access import Action, Grant, authorise
-from endpoints.services import keys
+from endpoints.services import audit, keys
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class View(APIView):
         super().initial(request, *args, **kwargs)
         credentials = request.headers.get("Authorization") or request.headers.get("X-Goog-Api-Key")
         self.grant = keys.grant_of(credentials.encode("latin-1")) if credentials else None
+        audit.actor.set(f"key {self.grant.holder}" if self.grant else "nobody")
         self.authorise(
             self.read_action if request.method in self.read_methods else Action.ADMINISTER
         )
@@ -64,6 +66,13 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
             found = ApiError(Code.of_http_status(status), str(error.detail), status)
         case RecursionError() | RequestDataTooBig():
             found = invalid("The body is too large or nested too deeply.")
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            found = ApiError(Code.RESOURCE_EXHAUSTED, "The disk is full.", 507)
+        case OperationalError() if "disk is full" in str(error) or "No space" in str(error):
+            found = ApiError(Code.RESOURCE_EXHAUSTED, "The database's disk is full.", 507)
+        case OSError():
+            logger.warning("The store failed a request: %s", error)
+            found = ApiError(Code.UNAVAILABLE, "The artifact store is not available. Try again.")
         case InterfaceError() | OperationalError():
             logger.warning("The database failed a request: %s", error)
             found = ApiError(Code.UNAVAILABLE, "The database is not available. Try again.")

@@ -36,11 +36,12 @@ class Listing:
     filters: Mapping[str, str] = field(default_factory=dict)
     orders: Mapping[str, str] = field(default_factory=dict)
     default_order: str = "pk"
+    max_page_size: int = MAX_PAGE_SIZE
 
     def page(self, rows: QuerySet[Any], query: Mapping[str, Any]) -> dict[str, Any]:
         query = {snake_case(name): value for name, value in query.items()}
         order = [*self._order(query.get("order_by", "")), self.default_order]
-        size = _page_size(query.get("page_size", ""))
+        size = min(_page_size(query.get("page_size", "")), self.max_page_size)
         marks = {f"mark_{index}": F(path.lstrip("-")) for index, path in enumerate(order)}
         rows = rows.filter(*self._conditions(query.get("filter", ""))).annotate(**marks)
         if token := query.get("page_token"):
@@ -102,7 +103,7 @@ def _unquote(text: str) -> str:
 def _page_size(text: str) -> int:
     if not re.fullmatch(r"[0-9]{0,10}", text):
         raise invalid("pageSize must be a whole number.")
-    return min(int(text or 0), MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
+    return int(text or 0) or DEFAULT_PAGE_SIZE
 
 
 def _after(rows: QuerySet[Any], order: list[str], token: str) -> QuerySet[Any]:

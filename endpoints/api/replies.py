@@ -1,19 +1,26 @@
 """What the API answers with: Vertex's resources, and Roost's additions to them."""
 
+import base64
 from typing import Any
 
 from endpoints.api.batch_requests import FORMATS
 from endpoints.models import (
+    AuditRecord,
     BatchJob,
     DeployedModel,
     Endpoint,
     Key,
+    LoggedRequest,
     LogLine,
     Operation,
     Replica,
+    Rollout,
     Version,
 )
+from endpoints.policies.placement import State
+from endpoints.policies.rollouts import Verdict
 from endpoints.resources import describe_deployed_model, describe_endpoint, serving, timestamp
+from endpoints.services import rollouts
 
 Json = dict[str, Any]
 Kind = Operation.Kind
@@ -65,16 +72,28 @@ def show_endpoint(endpoint: Endpoint) -> Json:
     return describe_endpoint(endpoint) | {
         "deployedModels": deployed_models,
         "public": endpoint.public,
+        "rateLimit": endpoint.rate_limit,
+        "stickyHeader": endpoint.sticky_header,
+        "follows": endpoint.follows,
+        "requestLogDays": endpoint.log_days,
     }
 
 
 def _show_deployed_model(deployed: DeployedModel) -> Json:
     replicas = [replica for replica in deployed.replicas.all() if replica.retired_revision is None]
     failures = (_cause(replica) for replica in replicas if replica.failure)
-    return describe_deployed_model(deployed) | {
+    shown = describe_deployed_model(deployed)
+    if deployed.sleeps:  # Only v1beta1 has it, so it is no part of an operation's result.
+        shown["dedicatedResources"]["scaleToZeroSpec"] = {
+            "minScaleupPeriod": f"{deployed.least_awake_s}s",
+            "idleScaledownPeriod": f"{deployed.idle_s}s",
+        }
+    is_cramped = any(replica.state == State.CRAMPED for replica in replicas)
+    cramped = "A replica waits for memory to be free on its worker." * is_cramped
+    return shown | {
         "status": {
-            "availableReplicaCount": sum(bool(replica.address) for replica in replicas),
-            "message": next(failures, ""),
+            "availableReplicaCount": sum(replica.state == State.READY for replica in replicas),
+            "message": deployed.shortfall or cramped or next(failures, ""),
         },
         "explanations": {k: v for k, v in deployed.explanations.items() if k != "spec"},
         "memoryLimitMb": deployed.memory_limit_mb,
@@ -82,7 +101,9 @@ def _show_deployed_model(deployed: DeployedModel) -> Json:
             {
                 "id": str(replica.pk),
                 "worker": replica.worker.name,
-                "ready": bool(replica.address),
+                "ready": replica.state == State.READY,
+                "state": replica.state,
+                "memoryMb": replica.memory_mb,
                 "pid": replica.pid,
                 "restarts": replica.restarts,
                 "lastFailure": _cause(replica),
@@ -155,6 +176,7 @@ def show_key(key: Key) -> Json:
         "role": key.role,
         "project": key.project,
         "endpoints": key.endpoints,
+        "rateLimit": key.rate_limit,
         "createTime": timestamp(key.create_time),
     }
 
@@ -167,3 +189,63 @@ def show_log_line(line: LogLine) -> Json:
         "replicaId": str(line.replica_id),
         "text": line.text,
     }
+
+
+def show_rollout(rollout: Rollout) -> Json:
+    is_running = rollout.state == Rollout.State.RUNNING
+    this_step = [rollouts.step_so_far(rollout, Verdict.WAIT)] if is_running else []
+    return {
+        "name": rollout.name,
+        "state": rollout.state,
+        "reason": rollout.reason,
+        "current": {"deployedModelId": rollout.current_id, "model": rollout.current_version},
+        "candidate": {"deployedModelId": rollout.candidate_id, "model": rollout.candidate_version},
+        "rules": rollout.asked_rules,
+        "steps": rollout.evidence + this_step,
+        "operation": rollout.operation.name if rollout.operation else "",
+        "createTime": timestamp(rollout.create_time),
+        "updateTime": timestamp(rollout.update_time),
+    }
+
+
+def show_worker(worker: Any) -> Json:
+    """One of `fleet.workers_in_use`."""
+    states = {
+        "stopped": not worker.door,
+        "silent": not worker.is_live,
+        "stopping": worker.leaving,
+        "draining": worker.drained and worker.placed,
+        "drained": worker.drained,
+        "starting": not worker.warm,
+    }
+    return {
+        "name": worker.name,
+        "state": next((state for state, holds in states.items() if holds), "ready"),
+        "message": worker.shortfall or "",
+        "cores": worker.cores,
+        "memoryMb": worker.memory_mb,
+        "usedMemoryMb": worker.used_mb,
+        "replicas": worker.placed,
+        "awakeReplicas": worker.awake,
+        "seenTime": timestamp(worker.seen_time),
+    }
+
+
+def show_logged_request(entry: LoggedRequest) -> Json:
+    return {
+        "id": str(entry.pk),
+        "time": timestamp(entry.time),
+        "deployedModelId": entry.deployed_model_id,
+        "verb": entry.verb,
+        "headers": entry.headers,
+        "request": base64.b64encode(entry.request).decode(),
+        "status": entry.status,
+        "seconds": entry.seconds,
+        "replyType": entry.reply_type,
+        "reply": base64.b64encode(entry.reply).decode(),
+    }
+
+
+def show_audit_record(record: AuditRecord) -> Json:
+    fields = {name: getattr(record, name) for name in ("actor", "action", "subject", "detail")}
+    return {"id": str(record.pk), "time": timestamp(record.time), **fields}

@@ -8,11 +8,13 @@ from rest_framework import serializers
 from endpoints import artifacts, containers, names
 from endpoints.api.container_spec import ContainerSpec
 from endpoints.api.messages import Message, Seconds, pattern
+from endpoints.policies import scaling
 from endpoints.policies.access import Role
 from endpoints.policies.placement import MAX_REPLICAS
 
 MAX_LABELS = 64
 MAX_TIMEOUT_S = 3600
+MAX_PERIOD_S = 30 * 24 * 3600
 
 OUTPUT_ONLY = "name etag create_time update_time satisfies_pzi satisfies_pzs"
 
@@ -54,6 +56,10 @@ def _split(**options: Any) -> serializers.DictField:
 
 def _replica_count() -> serializers.IntegerField:
     return serializers.IntegerField(min_value=0, max_value=MAX_REPLICAS, default=0)
+
+
+def _rate_limit(**options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=0, max_value=10**9, **options)
 
 
 class Labels(serializers.DictField):
@@ -120,6 +126,16 @@ class ClientConnectionConfig(Message):
     )
 
 
+class LoggingConfig(Message):
+    ignored = "request_response_logging_schema_version"
+    reasons = {"bigquery_destination": "Roost keeps the log itself: leave it out."}
+    enabled = serializers.BooleanField(required=False)
+    sampling_rate = serializers.FloatField(min_value=0, max_value=1, required=False)
+
+    def validate(self, given: dict[str, Any]) -> dict[str, float]:
+        return {"log_rate": (given.get("sampling_rate") or 1) if given.get("enabled") else 0}
+
+
 class Endpoint(Message):
     ignored = f"{OUTPUT_ONLY} deployed_models dedicated_endpoint_enabled dedicated_endpoint_dns"
     display_name = serializers.CharField(max_length=128)
@@ -127,7 +143,16 @@ class Endpoint(Message):
     labels = Labels(required=False)
     traffic_split = _split(required=False)
     client_connection_config = ClientConnectionConfig(source="*", required=False)
+    predict_request_response_logging_config = LoggingConfig(source="*", required=False)
     public = serializers.BooleanField(required=False)
+    request_log_days = serializers.IntegerField(
+        min_value=1, max_value=3650, source="log_days", required=False
+    )
+    rate_limit = _rate_limit(required=False)
+    sticky_header = pattern(
+        r"[\w-]{1,128}", "It is a header's name.", required=False, allow_blank=True
+    )
+    follows = serializers.CharField(max_length=400, required=False, allow_blank=True)
 
 
 class EndpointId(Message):
@@ -146,12 +171,68 @@ class ReplicaCounts(Message):
     max_replica_count = _replica_count()
 
 
+class MetricSpec(Message):
+    ignored = "monitored_resource_labels"
+    metric_name = serializers.ChoiceField(
+        [*scaling.DEFAULT_TARGETS, scaling.DUTY_CYCLE],
+        error_messages={"invalid_choice": f"It is one of {', '.join(scaling.DEFAULT_TARGETS)}."},
+    )
+    target = serializers.IntegerField(min_value=0, max_value=10**9, default=0)
+
+
+class ScaleToZeroSpec(Message):
+    min_scaleup_period = Seconds(
+        min_value=0, max_value=MAX_PERIOD_S, source="least_awake_s", required=False
+    )
+    idle_scaledown_period = Seconds(
+        min_value=1, max_value=MAX_PERIOD_S, source="idle_s", required=False
+    )
+
+
 class DedicatedResources(ReplicaCounts):
-    ignored = """
-        autoscaling_metric_specs required_replica_count spot initial_replica_count
-        scale_to_zero_spec
-    """
+    ignored = "required_replica_count spot"
     machine_spec = MachineSpec(source="*", required=False)
+    initial_replica_count = _replica_count()
+    autoscaling_metric_specs = serializers.ListField(child=MetricSpec(), max_length=8, default=list)
+    scale_to_zero_spec = ScaleToZeroSpec(source="*", required=False)
+
+
+def _share(**options: Any) -> serializers.FloatField:
+    return serializers.FloatField(min_value=0, max_value=1, required=False, **options)
+
+
+class RolloutRules(Message):
+    steps = serializers.ListField(
+        child=serializers.IntegerField(min_value=0, max_value=99),
+        min_length=1,
+        max_length=20,
+        required=False,
+    )
+    step_seconds = serializers.IntegerField(min_value=0, max_value=MAX_PERIOD_S, required=False)
+    step_timeout_seconds = serializers.IntegerField(
+        min_value=1, max_value=MAX_PERIOD_S, required=False
+    )
+    min_samples = serializers.IntegerField(min_value=0, max_value=10**9, required=False)
+    max_difference = _share()
+    max_error_rate = _share()
+    max_latency_ratio = serializers.FloatField(min_value=1, max_value=10**6, required=False)
+    mirror_rate = serializers.IntegerField(min_value=0, max_value=10**6, required=False)
+    shadow = serializers.BooleanField(required=False)
+    undeploy_current = serializers.BooleanField(required=False)
+
+    def validate_steps(self, steps: list[int]) -> list[int]:
+        if steps != sorted(set(steps)):
+            raise serializers.ValidationError("Each must be larger than the one before.")
+        return steps
+
+
+class RolloutOptions(Message):
+    ignored = """
+        revision_number max_surge_replicas max_surge_percentage max_unavailable_replicas
+        max_unavailable_percentage
+    """
+    previous_deployed_model = _deployed_model_id()
+    rules = RolloutRules(default=dict)
 
 
 class DeployedModel(Message):
@@ -167,12 +248,19 @@ class DeployedModel(Message):
     explanation_spec = serializers.DictField(required=False)
     disable_explanations = serializers.BooleanField(required=False)
     automatic_resources = ReplicaCounts(source="*", required=False)
+    rollout_options = RolloutOptions(required=False)
 
 
 class DeployModel(Message):
     ignored = "endpoint"
     deployed_model = DeployedModel()
     traffic_split = _split(default=dict)
+
+
+class StartRollout(Message):
+    deployed_model = DeployedModel()
+    replaces = _deployed_model_id(required=False, allow_blank=True)
+    rules = RolloutRules(default=dict)
 
 
 class MutatedModel(DeployedModel):
@@ -207,6 +295,11 @@ class CreateKey(Message):
     role = serializers.ChoiceField(list(Role))
     project = _id(required=False, allow_blank=True)
     endpoints = serializers.ListField(child=_id(), max_length=1000, required=False)
+    rate_limit = _rate_limit(required=False)
+
+
+class UpdateKey(Message):
+    rate_limit = _rate_limit()
 
 
 class Bucket(Message):

@@ -1,27 +1,38 @@
 """The tables. They are the truth: a message only makes something happen sooner."""
 
+from endpoints.models.base import Revision
 from endpoints.models.batches import BatchJob, Shard
 from endpoints.models.catalogue import Alias, Artifact, Model, Version
-from endpoints.models.fleet import Gateway, Lease, LogLine, Replica, Revision, Worker
-from endpoints.models.keys import Key
+from endpoints.models.fleet import Control, Gateway, Lease, LogLine, Replica, Worker
+from endpoints.models.keys import Key, Secret
 from endpoints.models.operations import Operation
+from endpoints.models.records import AuditRecord, LoggedRequest, Report, Sample, Total
+from endpoints.models.rollouts import Rollout
 from endpoints.models.serving import DeployedModel, Endpoint
 
 __all__ = [
     "Alias",
     "Artifact",
+    "AuditRecord",
     "BatchJob",
+    "Control",
     "DeployedModel",
     "Endpoint",
     "Gateway",
     "Key",
     "Lease",
     "LogLine",
+    "LoggedRequest",
     "Model",
     "Operation",
     "Replica",
+    "Report",
     "Revision",
+    "Rollout",
+    "Sample",
+    "Secret",
     "Shard",
+    "Total",
     "Version",
     "Worker",
 ]

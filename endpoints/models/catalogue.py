@@ -47,6 +47,10 @@ class Version(Timestamped):
     signature = models.JSONField()
     plan = models.ForeignKey(Artifact, models.PROTECT, related_name="plan_of", null=True)
     no_plan_reason = models.TextField(blank=True)
+    is_repeatable = models.BooleanField(default=False)
+    """Whether it runs none of its owner's code, so that a request may safely be run twice."""
+    memory_mb = models.PositiveIntegerField(default=0)
+    """What a replica was last measured to take."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["model", "number"], name="version_number")]

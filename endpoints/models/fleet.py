@@ -3,12 +3,7 @@
 from django.db import models
 
 from endpoints.models.serving import DeployedModel, Endpoint
-
-
-class Revision(models.Model):
-    """One row, whose number rises with every change that another process must act on."""
-
-    number = models.PositiveBigIntegerField(default=0)
+from endpoints.policies.placement import State
 
 
 class Lease(models.Model):
@@ -26,15 +21,31 @@ class Gateway(models.Model):
     seen_time = models.DateTimeField()
 
 
+class Control(models.Model):
+    name = models.CharField(unique=True, max_length=255)
+    address = models.TextField()
+    seen_time = models.DateTimeField()
+
+
 class Worker(models.Model):
     name = models.CharField(unique=True, max_length=255)
     cores = models.PositiveIntegerField()
+    memory_mb = models.PositiveIntegerField(default=0)
+    """What its replicas may take together."""
+    door = models.TextField(blank=True)
+    """Where gateways reach its replicas. Empty once it has stopped."""
+    token = models.CharField(max_length=64, blank=True)
+    """What they must say there. Each life of the process has its own."""
     warm = models.BooleanField(default=False)
+    drained = models.BooleanField(default=False)
+    """By an admin, until further notice."""
+    leaving = models.BooleanField(default=False)
+    """It has been told to stop, and waits for its replicas to move."""
     seen_time = models.DateTimeField()
 
 
 class Replica(models.Model):
-    """A place for a process. It outlasts the restarts of that process."""
+    """A place for a process. It outlasts the restarts and the sleep of that process."""
 
     deployed_model = models.ForeignKey(DeployedModel, models.CASCADE, related_name="replicas")
     worker = models.ForeignKey(Worker, models.CASCADE, related_name="replicas")
@@ -42,9 +53,9 @@ class Replica(models.Model):
     retired_revision = models.PositiveBigIntegerField(null=True)
     """The revision that took it out of the routes. It stops once the gateways have that."""
 
-    address = models.TextField(blank=True)
-    """Where it listens. Empty unless it is ready."""
+    state = models.CharField(max_length=16, default=State.STARTING.value, db_index=True)
     pid = models.PositiveIntegerField(null=True)
+    memory_mb = models.PositiveIntegerField(default=0)
     restarts = models.PositiveIntegerField(default=0)
     failure = models.TextField(blank=True)
     """Why its process last ended."""

@@ -1,19 +1,33 @@
 """Endpoints, and the versions that are deployed on them."""
 
+from typing import Any
+
 from django.db import models
 
-from endpoints.models.base import Resource, Timestamped
+from endpoints.models.base import CURRENT_REVISION, Followed, Resource, Timestamped
 from endpoints.models.catalogue import Version
+from endpoints.policies.scaling import DEFAULT_IDLE_S
 
 
-class Endpoint(Resource):
+class Endpoint(Resource, Followed):
     endpoint_id = models.CharField(max_length=63)
     display_name = models.CharField(max_length=128)
     description = models.TextField(blank=True)
     labels = models.JSONField(default=dict)
     traffic_split = models.JSONField(default=dict)
+    previous_split = models.JSONField(default=dict)
+    """What an undo goes back to."""
+    sticky_header = models.CharField(max_length=128, blank=True)
     public = models.BooleanField(default=False)
     timeout_s = models.PositiveIntegerField(default=60)
+    rate_limit = models.PositiveIntegerField(default=0)
+    log_rate = models.FloatField(default=0)
+    """The share of its requests that are logged."""
+    log_days = models.PositiveIntegerField(default=7)
+    follows = models.CharField(max_length=400, blank=True)
+    """A model's alias. Each version that it comes to name is rolled out."""
+    followed = models.ForeignKey(Version, models.SET_NULL, related_name="+", null=True)
+    """The last that was, so that one which was rolled back is not tried for ever."""
     version_states = models.JSONField(default=dict)
     """For TF Serving's status: by number, the state, code and message of a version not deployed."""
 
@@ -28,6 +42,11 @@ class Endpoint(Resource):
     def name(self) -> str:
         return f"{self.parent}/endpoints/{self.endpoint_id}"
 
+    @classmethod
+    def touch(cls, **lookups: Any) -> None:
+        """Mark some as changed, for a change to what belongs to them."""
+        cls.objects.filter(**lookups).update(revision=CURRENT_REVISION)
+
     def serving_ids(self) -> list[str]:
         serving = self.deployed_models.filter(state=DeployedModel.State.SERVING)
         return list(serving.values_list("deployed_model_id", flat=True))
@@ -41,19 +60,29 @@ class DeployedModel(Timestamped):
         SERVING = "serving"
         UNDEPLOYING = "undeploying"
 
+    SCALING = ("min_replicas", "max_replicas", "metric_targets", "idle_s", "least_awake_s")
+
     endpoint = models.ForeignKey(Endpoint, models.PROTECT, related_name="deployed_models")
     deployed_model_id = models.CharField(max_length=19)
     version = models.ForeignKey(Version, models.PROTECT, related_name="deployed_models")
     display_name = models.CharField(max_length=128)
     state = models.CharField(max_length=16, choices=State, default=State.DEPLOYING)
     machine_type = models.CharField(max_length=63, blank=True)
-    min_replicas = models.PositiveIntegerField(default=1)
-    max_replicas = models.PositiveIntegerField(default=1)
     memory_limit_mb = models.PositiveIntegerField(null=True)
     explanation_spec = models.JSONField(default=dict)
     disable_explanations = models.BooleanField(default=False)
     explanations = models.JSONField(default=dict)
     """What its replicas settled on: the spec in force, the output and the baselines."""
+
+    min_replicas = models.PositiveIntegerField(default=1)
+    max_replicas = models.PositiveIntegerField(default=1)
+    metric_targets = models.JSONField(default=dict)
+    idle_s = models.PositiveIntegerField(default=DEFAULT_IDLE_S)
+    least_awake_s = models.PositiveIntegerField(default=0)
+    target_replicas = models.PositiveIntegerField(default=1)
+    """The autoscaler's choice. At zero there is still one replica, which is asleep."""
+    shortfall = models.TextField(blank=True)
+    """Why some of those have no place."""
 
     class Meta:
         constraints = [
@@ -62,6 +91,15 @@ class DeployedModel(Timestamped):
             )
         ]
 
+    def save(self, **options: Any) -> None:
+        self.target_replicas = self.bounded(self.target_replicas)
+        super().save(**options)
+        Endpoint.touch(pk=self.endpoint_id)
+
+    def bounded(self, replicas: int) -> int:
+        return min(max(replicas, self.min_replicas, 1), self.max_replicas)
+
     @property
-    def wanted_replicas(self) -> int:
-        return 0 if self.state == self.State.UNDEPLOYING else max(1, self.min_replicas)
+    def sleeps(self) -> bool:
+        """Whether its replicas end when it is idle."""
+        return self.min_replicas == 0 and self.state == self.State.SERVING

@@ -35,6 +35,10 @@ class Grant:
     """Empty for every project."""
     endpoints: frozenset[str] = frozenset()
     """Ids within the project. Empty for all of it."""
+    holder: str = ""
+    """The key's name."""
+    rate_limit: int = 0
+    """Predictions a second, or 0 for any number."""
 
 
 def authorise(

@@ -23,12 +23,13 @@ def after_deploy(current: Split, asked: Split, new_id: str, deployed: Collection
     return split or current
 
 
+def shares(split: Split) -> Split:
+    """Of the deployed models that have one."""
+    return {key: percent for key, percent in split.items() if percent and key != NEW_MODEL}
+
+
 def check_still_current(asked: Split, before: Split, now: Split) -> None:
     """A deploy's split is worked out from the one before. It must not undo a change made since."""
-
-    def shares(split: Split) -> Split:
-        return {key: percent for key, percent in split.items() if percent and key != NEW_MODEL}
-
     if shares(asked) and shares(before) != shares(now):
         raise ApiError(Code.ABORTED, "The traffic split changed during the deploy: deploy again.")
 
@@ -47,8 +48,8 @@ def after_undeploy(current: Split, asked: Split, leaving: str, deployed: Collect
 def share_out(split: Mapping[str, int], total: int) -> Split:
     """The same proportions, summing to `total`. The largest remainders are rounded up."""
     whole = sum(split.values())
-    shares = {key: percent * total // whole for key, percent in split.items()}
+    parts = {key: percent * total // whole for key, percent in split.items()}
     by_remainder = sorted(split, key=lambda key: -(split[key] * total % whole))
-    for key in by_remainder[: total - sum(shares.values())]:
-        shares[key] += 1
-    return shares
+    for key in by_remainder[: total - sum(parts.values())]:
+        parts[key] += 1
+    return parts

@@ -13,7 +13,7 @@ from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_f
 from endpoints.models import BatchJob, Operation, Shard
 from endpoints.names import Parent, VersionName
 from endpoints.resources import timestamp
-from endpoints.services import fleet, operations, revisions, tasks, versions
+from endpoints.services import audit, fleet, operations, revisions, tasks, versions
 
 TASK = "roost.run_batch_job"
 MAX_ACTIVE_JOBS = 1000
@@ -45,6 +45,7 @@ def create(
             output_directory=f"{prefix}/prediction-{title}-{moment}",
         )
         job.shards.create()
+        audit.record("CreateBatchPredictionJob", job.name, model=version.name)
         transaction.on_commit(partial(tasks.send, TASK, job.pk))
     return job
 
@@ -57,15 +58,18 @@ def find(parent: Parent, job_id: str) -> BatchJob:
 
 def cancel(job: BatchJob) -> None:
     """Its workers see that their claims are gone, and stop. The shards that are done stay."""
-    fail(job.pk, ApiError(Code.CANCELLED, "It was cancelled."))
+    with transaction.atomic():
+        fail(job.pk, ApiError(Code.CANCELLED, "It was cancelled."))
+        audit.record("CancelBatchPredictionJob", job.name)
 
 
 def delete(job: BatchJob, api_version: str) -> Operation:
     if job.state in BatchJob.ACTIVE:
         raise failed_precondition(f"{job.name} has not ended: wait for it, or cancel it.")
-    job.delete()
-    kind, parent = Operation.Kind.DELETE_BATCH_JOB, Parent(job.project, job.location)
-    return operations.begin(kind, parent, "", api_version, done=True)
+    with transaction.atomic():
+        job.delete()
+        audit.record(kind := Operation.Kind.DELETE_BATCH_JOB, job.name)
+        return operations.begin(kind, job.parent, "", api_version, done=True)
 
 
 def fail(job_pk: int, error: ApiError) -> None:
@@ -142,7 +146,7 @@ def finish(shard: Shard, pieces: Iterable[dict[str, Any]] = ()) -> None:
 
 
 def count_cores() -> int:
-    return sum(fleet.live_workers().values_list("cores", flat=True))
+    return sum(fleet.open_workers().values_list("cores", flat=True))
 
 
 def offer() -> None:

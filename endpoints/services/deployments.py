@@ -9,12 +9,12 @@ from typing import Any
 from django.utils import timezone
 
 from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
-from endpoints.models import DeployedModel, Endpoint, Operation
+from endpoints.models import DeployedModel, Endpoint, Operation, Rollout
 from endpoints.names import Parent, VersionName, new_id
-from endpoints.policies import traffic
+from endpoints.policies import placement, traffic
 from endpoints.policies.readiness import Health, replicas_are_up
 from endpoints.resources import describe_deployed_model
-from endpoints.services import edits, endpoints, operations, revisions, versions
+from endpoints.services import audit, edits, endpoints, operations, revisions, versions
 
 MAX_DEPLOYED_MODELS = 100
 State = DeployedModel.State
@@ -45,6 +45,7 @@ def deploy(
         _split_with(deployed, split)
         _check_replicas(deployed)
         deployed.save()
+        _record(Kind.DEPLOY_MODEL, deployed, trafficSplit=split, **_scaling_of(deployed))
         return _begin(
             Kind.DEPLOY_MODEL,
             deployed,
@@ -54,17 +55,18 @@ def deploy(
 
 
 def mutate(
-    parent: Parent, endpoint_id: str, api_version: str, deployed_id: str, values: Mapping[str, int]
+    parent: Parent, endpoint_id: str, api_version: str, deployed_id: str, values: Mapping[str, Any]
 ) -> Operation:
     with revisions.change():
-        deployed = _find(endpoints.find(parent, endpoint_id), deployed_id)
+        deployed = find(endpoints.find(parent, endpoint_id), deployed_id)
         if running := deployed.operations.filter(done=False).first():
             raise failed_precondition(
                 f"{running.name} is changing it: wait for that, or cancel it."
             )
-        before = {"min_replicas": deployed.min_replicas, "max_replicas": deployed.max_replicas}
+        before = _scaling_of(deployed) | {"target_replicas": deployed.target_replicas}
         edits.assign(deployed, values)
         _check_replicas(deployed)
+        _record(Kind.MUTATE_DEPLOYED_MODEL, deployed, **values, before=before)
         return _begin(Kind.MUTATE_DEPLOYED_MODEL, deployed, api_version, {"before": before})
 
 
@@ -73,14 +75,29 @@ def undeploy(
 ) -> Operation:
     with revisions.routing_change():
         endpoint = endpoints.find(parent, endpoint_id)
-        deployed = _find(endpoint, deployed_id)
+        deployed = find(endpoint, deployed_id)
         for overtaken in deployed.operations.filter(done=False):
             operations.fail(overtaken, ApiError(Code.ABORTED, "The model was undeployed."))
-        ids = endpoint.serving_ids()
-        split = traffic.after_undeploy(endpoint.traffic_split, split, deployed_id, ids)
-        edits.assign(endpoint, {"traffic_split": split})
-        edits.assign(deployed, {"state": State.UNDEPLOYING})
-        return _begin(Kind.UNDEPLOY_MODEL, deployed, api_version, {})
+        return begin_undeploy(deployed, split, api_version)
+
+
+def begin_undeploy(deployed: DeployedModel, split: traffic.Split, api_version: str) -> Operation:
+    """Call it inside a change."""
+    endpoint, leaving = deployed.endpoint, deployed.deployed_model_id
+    split = traffic.after_undeploy(endpoint.traffic_split, split, leaving, endpoint.serving_ids())
+    endpoints.set_split(endpoint, split)
+    edits.assign(deployed, {"state": State.UNDEPLOYING})
+    _record(Kind.UNDEPLOY_MODEL, deployed, trafficSplit=split)
+    return _begin(Kind.UNDEPLOY_MODEL, deployed, api_version, {})
+
+
+def _scaling_of(deployed: DeployedModel) -> dict[str, Any]:
+    return {field: getattr(deployed, field) for field in DeployedModel.SCALING}
+
+
+def _record(kind: str, deployed: DeployedModel, **detail: Any) -> None:
+    own = {"deployedModelId": deployed.deployed_model_id, "model": deployed.version.name}
+    audit.record(kind, deployed.endpoint.name, **own, **detail)
 
 
 def _begin(
@@ -90,7 +107,7 @@ def _begin(
     return endpoints.begin(kind, endpoint, api_version, deployed_model=deployed, request=request)
 
 
-def _find(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
+def find(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
     serving = endpoint.deployed_models.filter(state=State.SERVING)
     if not (deployed := serving.filter(deployed_model_id=deployed_id).first()):
         raise not_found(f"Deployed model {deployed_id} of {endpoint.name}")
@@ -128,16 +145,22 @@ def advance(operation: Operation) -> None:
                 _route(operation)
         except ApiError as error:
             _roll_back(operation, error)
+    elif Rollout.objects.filter(operation=operation, state__in=Rollout.ACTIVE).exists():
+        return  # Its end is the operation's.
     elif revisions.is_served(operation.awaited_revision):
         operations.succeed(operation, deployedModel=describe_deployed_model(deployed))
 
 
 def _replicas_are_up(operation: Operation, deployed: DeployedModel) -> bool:
+    up = (placement.State.READY, placement.State.ASLEEP if deployed.sleeps else None)
+    replicas = deployed.replicas.filter(retired_revision=None)
     health = [
-        Health(bool(r.address), r.failure if r.create_time >= operation.create_time else "")
-        for r in deployed.replicas.filter(retired_revision=None)
+        Health(r.state in up, r.failure if r.create_time >= operation.create_time else "")
+        for r in replicas
     ]
-    return replicas_are_up(deployed.wanted_replicas, health, timezone.now() - operation.create_time)
+    is_deploy, waited = operation.kind == Kind.DEPLOY_MODEL, timezone.now() - operation.create_time
+    wanted = deployed.target_replicas if is_deploy else deployed.bounded(1)
+    return replicas_are_up(wanted, health, waited, deployed.shortfall)
 
 
 def _still_starting(operation: Operation) -> DeployedModel | None:
@@ -159,7 +182,7 @@ def _route(operation: Operation) -> None:
                 for key, share in asked.items()
                 if share or key in (*ids, traffic.NEW_MODEL)
             }
-            edits.assign(endpoint, {"traffic_split": _split_with(deployed, kept)})
+            endpoints.set_split(endpoint, _split_with(deployed, kept))
             edits.assign(deployed, {"state": State.SERVING})
         edits.assign(operation, {"awaited_revision": revision})
 
@@ -169,8 +192,9 @@ def _roll_back(operation: Operation, error: ApiError) -> None:
         if not (deployed := _still_starting(operation)):
             return
         operations.fail(operation, error)
+        _record(operation.kind, deployed, failed=error.message.partition("\n")[0])
         if operation.kind == Kind.DEPLOY_MODEL:
-            deployed.delete()  # It never had traffic, so there is nothing to drain.
+            _delete(deployed)  # It never had traffic, so there is nothing to drain.
         else:
             edits.assign(deployed, operation.request["before"])
 
@@ -178,4 +202,9 @@ def _roll_back(operation: Operation, error: ApiError) -> None:
 def _remove(operation: Operation, deployed: DeployedModel) -> None:
     with revisions.change():
         operations.succeed(operation)
-        deployed.delete()
+        _delete(deployed)
+
+
+def _delete(deployed: DeployedModel) -> None:
+    Endpoint.touch(pk=deployed.endpoint_id)
+    deployed.delete()

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from endpoints.errors import ApiError, Code, failed_precondition, not_found
+from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
 from endpoints.models import Endpoint, Operation
-from endpoints.names import Parent
+from endpoints.names import Parent, parse_version_name
 from endpoints.policies import traffic
 from endpoints.resources import describe_endpoint
-from endpoints.services import edits, operations, revisions
+from endpoints.services import audit, edits, operations, revisions, versions
 
 
 def find(parent: Parent, endpoint_id: str) -> Endpoint:
@@ -28,11 +28,13 @@ def create(
 ) -> Operation:
     traffic.check_split(values.get("traffic_split", {}), deployed=[])
     with revisions.routing_change():
+        _check_follows(values.get("follows", ""))
         endpoint, created = Endpoint.objects.get_or_create(
             **parent._asdict(), endpoint_id=endpoint_id, defaults=values
         )
         if not created:
             raise ApiError(Code.ALREADY_EXISTS, f"Endpoint {endpoint.name} exists.")
+        audit.record("CreateEndpoint", endpoint.name, **values)
         response = describe_endpoint(endpoint)
         return begin(
             Operation.Kind.CREATE_ENDPOINT, endpoint, api_version, done=True, response=response
@@ -44,8 +46,27 @@ def update(parent: Parent, endpoint_id: str, etag: str, values: Mapping[str, Any
         endpoint = find(parent, endpoint_id)
         edits.check_etag(endpoint, etag)
         traffic.check_split(values.get("traffic_split", {}), endpoint.serving_ids())
-        edits.assign(endpoint, values)
+        _check_follows(values.get("follows", ""))
+        before = {field: getattr(endpoint, field) for field in values}
+        audit.record("UpdateEndpoint", endpoint.name, **values, before=before)
+        if "traffic_split" in values:
+            set_split(endpoint, values["traffic_split"])
+        edits.assign(endpoint, {**values, "followed": None} if "follows" in values else values)
     return endpoint
+
+
+def set_split(endpoint: Endpoint, split: traffic.Split) -> None:
+    """It can be undone, if it moves any traffic."""
+    moves = traffic.shares(split) != traffic.shares(endpoint.traffic_split)
+    earlier = {"previous_split": endpoint.traffic_split} if moves else {}
+    edits.assign(endpoint, {"traffic_split": split, **earlier})
+
+
+def _check_follows(name: str) -> None:
+    if name:
+        if ((alias := parse_version_name(name)).version or "").isdecimal():
+            raise invalid("follows must name an alias: a version's number never moves.")
+        versions.find(alias)
 
 
 def delete(parent: Parent, endpoint_id: str, api_version: str) -> Operation:
@@ -58,4 +79,5 @@ def delete(parent: Parent, endpoint_id: str, api_version: str) -> Operation:
         if endpoint.deployed_models.exists():
             raise failed_precondition(f"{endpoint.name} has deployed models: undeploy them first.")
         endpoint.delete()
+        audit.record("DeleteEndpoint", endpoint.name)
         return begin(Operation.Kind.DELETE_ENDPOINT, endpoint, api_version, done=True)

@@ -1,22 +1,37 @@
-"""What gateways and workers report, and where replicas are put."""
+"""The processes of an installation: who is alive, and what workers report."""
 
+import secrets
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import Count, Max, Q, QuerySet, Sum
+from django.db.models.functions import Now
 
-from endpoints.models import DeployedModel, Endpoint, Gateway, Lease, LogLine, Replica, Worker
-from endpoints.policies.placement import Forget, Placed, Retire, Start, place
-from endpoints.services import revisions
+from endpoints.errors import not_found
+from endpoints.models import (
+    Control,
+    DeployedModel,
+    Endpoint,
+    Gateway,
+    Lease,
+    LogLine,
+    Replica,
+    Version,
+    Worker,
+)
+from endpoints.policies.placement import State
+from endpoints.services import audit, revisions
 
 LOG_LINES_KEPT = 5000
 """For each endpoint."""
 
+FORGOTTEN_AFTER = timedelta(days=1)
+
 
 def hold_lease(name: str, holder: str) -> bool:
     """Take or renew a lease, which lapses when its holder falls silent."""
-    values = {"holder": holder, "seen_time": timezone.now()}
+    values = {"holder": holder, "seen_time": Now()}
     free = Q(holder=holder) | Q(seen_time__lt=revisions.alive_since())
     if Lease.objects.filter(free, name=name).update(**values):
         return True
@@ -24,7 +39,7 @@ def hold_lease(name: str, holder: str) -> bool:
 
 
 def report_gateway(name: str, revision: int) -> None:
-    values = {"revision": revision, "seen_time": timezone.now()}
+    values = {"revision": revision, "seen_time": Now()}
     if not Gateway.objects.filter(name=name).update(**values):
         Gateway.objects.create(name=name, **values)
 
@@ -33,41 +48,104 @@ def forget_gateway(name: str) -> None:
     Gateway.objects.filter(name=name).delete()
 
 
-def register_worker(name: str, cores: int) -> Worker:
+def report_control(name: str, address: str) -> None:
+    if not Control.objects.filter(name=name, address=address).update(seen_time=Now()):
+        with revisions.change():
+            values = {"address": address, "seen_time": Now()}
+            Control.objects.update_or_create(name=name, defaults=values)
+
+
+def forget_control(name: str) -> None:
+    Lease.objects.filter(holder=name).delete()
+    Control.objects.filter(name=name).delete()
+
+
+def register_worker(name: str, cores: int, memory_mb: int, door: str) -> Worker:
     """A worker that starts has no processes and no imports, whatever its last life reported."""
-    values = {"cores": cores, "seen_time": timezone.now()}
-    worker, _ = Worker.objects.update_or_create(name=name, defaults=values)
-    withdraw_worker(worker)
+    values = {"cores": cores, "memory_mb": memory_mb, "door": door, "seen_time": Now()}
+    values |= {"token": secrets.token_hex(16), "warm": False, "leaving": False}
+    with revisions.change():
+        worker, _ = Worker.objects.update_or_create(name=name, defaults=values)
+        _release(worker)
     return worker
+
+
+def _this_life(worker: Worker) -> QuerySet[Worker]:
+    return Worker.objects.filter(pk=worker.pk, token=worker.token)
+
+
+def report_worker(worker: Worker, warm: bool) -> bool:
+    """False if another process has taken its name."""
+    return bool(_this_life(worker).update(warm=warm, seen_time=Now()))
+
+
+def announce_leaving(worker: Worker) -> None:
+    with revisions.change():
+        _this_life(worker).update(leaving=True)
+
+
+def is_handing_over(worker: Worker) -> bool:
+    """Whether it has replicas that other workers are about to take."""
+    movable = worker.replicas.filter(retired_revision=None, deployed_model__shortfall="")
+    return _this_life(worker).exists() and open_workers().exists() and movable.exists()
 
 
 def withdraw_worker(worker: Worker) -> int:
     """Take a worker's replicas out of the routes, and free its imports and shards for others."""
     with revisions.change() as revision:
-        report_worker(worker, warm=False)
-        worker.replicas.update(address="", pid=None)
-        worker.operations.filter(done=False).update(worker=None)
-        worker.shards.filter(done=False).update(worker=None)
+        if _this_life(worker).update(door="", warm=False):
+            _release(worker)
     return revision
 
 
-def report_worker(worker: Worker, warm: bool) -> None:
-    Worker.objects.filter(pk=worker.pk).update(warm=warm, seen_time=timezone.now())
+def _release(worker: Worker) -> None:
+    worker.replicas.exclude(state=State.ASLEEP).update(state=State.STARTING, pid=None)
+    worker.operations.filter(done=False).update(worker=None)
+    worker.shards.filter(done=False).update(worker=None)
+    Endpoint.touch(deployed_models__replicas__worker=worker)
+
+
+def drain_worker(name: str, drained: bool) -> None:
+    with revisions.change():
+        if not Worker.objects.filter(name=name).update(drained=drained):
+            raise not_found(f"Worker {name}")
+        audit.record("DrainWorker" if drained else "ResumeWorker", f"workers/{name}")
 
 
 def live_workers() -> QuerySet[Worker]:
-    return Worker.objects.filter(seen_time__gt=revisions.alive_since())
+    return Worker.objects.filter(seen_time__gt=revisions.alive_since()).exclude(door="")
 
 
-def report_replicas(statuses: dict[int, dict[str, Any]], stopped: Iterable[int]) -> int:
-    with revisions.change() as revision:
+def open_workers() -> QuerySet[Worker]:
+    """Those that take new work."""
+    return live_workers().filter(drained=False, leaving=False)
+
+
+def workers_in_use() -> QuerySet[Any]:
+    """Every worker, with `is_live`, `placed`, `awake`, `used_mb`, and why a replica cannot move."""
+    is_awake = Q(replicas__pid__isnull=False)
+    return Worker.objects.annotate(
+        is_live=Q(seen_time__gt=revisions.alive_since()),
+        placed=Count("replicas"),
+        awake=Count("replicas", filter=is_awake),
+        used_mb=Sum("replicas__memory_mb", filter=is_awake, default=0),
+        shortfall=Max("replicas__deployed_model__shortfall"),
+    )
+
+
+def report_replicas(statuses: dict[int, dict[str, Any]], stopped: Iterable[int]) -> None:
+    with revisions.change():
+        Endpoint.touch(deployed_models__replicas__in=[*statuses, *stopped])
         for replica_pk, status in statuses.items():
             own = {name: value for name, value in status.items() if name != "explanations"}
             Replica.objects.filter(pk=replica_pk).update(**own)
             if settled := status.get("explanations"):
                 DeployedModel.objects.filter(replicas=replica_pk).update(explanations=settled)
+            if memory_mb := status.get("memory_mb"):
+                Version.objects.filter(deployed_models__replicas=replica_pk).update(
+                    memory_mb=memory_mb
+                )
         Replica.objects.filter(pk__in=stopped).delete()
-    return revision
 
 
 def append_logs(lines: list[LogLine]) -> None:
@@ -81,28 +159,8 @@ def append_logs(lines: list[LogLine]) -> None:
         ).delete()
 
 
-def place_replicas() -> None:
-    if not _placement():
-        return
-    with revisions.change() as revision:
-        for action in _placement():
-            match action:
-                case Start(deployed_model, worker):
-                    Replica.objects.create(deployed_model_id=deployed_model, worker_id=worker)
-                case Retire(replica):
-                    Replica.objects.filter(pk=replica).update(retired_revision=revision)
-                case Forget(replica):
-                    Replica.objects.filter(pk=replica).delete()
-
-
-def _placement() -> list[Start | Retire | Forget]:
-    deployed_models = DeployedModel.objects.only("state", "min_replicas")
-    rows = Replica.objects.values_list(
-        "pk", "deployed_model", "worker", "address", "retired_revision"
-    )
-    replicas = [
-        Placed(pk, deployed, worker, ready=bool(address), retired=retired is not None)
-        for pk, deployed, worker, address, retired in rows
-    ]
-    wanted = {deployed.pk: deployed.wanted_replicas for deployed in deployed_models}
-    return list(place(wanted, replicas, dict(live_workers().values_list("pk", "cores"))))
+def forget_dead() -> None:
+    dead = {"seen_time__lt": Now() - FORGOTTEN_AFTER}
+    Gateway.objects.filter(**dead).delete()
+    Control.objects.filter(**dead).delete()
+    Worker.objects.filter(**dead, replicas=None, drained=False).delete()

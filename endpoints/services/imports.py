@@ -1,6 +1,8 @@
 """From an upload request to a version. A worker does the middle part, as a task."""
 
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -11,14 +13,16 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from endpoints import artifacts, staging
+from endpoints import artifacts, staging, store
 from endpoints.errors import ApiError, Code
 from endpoints.models import Artifact, BatchJob, Model, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, Parent, VersionName
-from endpoints.services import fleet, operations, revisions, tasks, versions
+from endpoints.services import audit, fleet, operations, revisions, tasks, versions
 
 TASK = "roost.import_version"
 MAX_ATTEMPTS = 3
+MAX_EVICTIONS = 20
+DAY_S = 24 * 3600
 RESEND_AFTER = timedelta(seconds=5)
 
 
@@ -49,6 +53,7 @@ def upload(
         operation = operations.begin(
             Operation.Kind.UPLOAD_MODEL, parent, f"models/{model_id}", api_version, request=request
         )
+        audit.record(operation.kind, f"{parent}/models/{model_id}", uri=files["artifact_uri"])
         transaction.on_commit(partial(tasks.send, TASK, operation.pk))
     return operation
 
@@ -90,6 +95,8 @@ def is_still_claimed(operation: Operation) -> bool:
 def finish(operation: Operation, imported: Imported) -> None:
     folders = {"artifact": imported.artifact, "plan": imported.plan}
     sealed = {key: (folder, artifacts.seal(folder)) for key, folder in folders.items() if folder}
+    for folder, digest in sealed.values():
+        artifacts.publish(folder, digest)
     request = operation.request
     model_id = operation.subject.removeprefix("models/")
     with revisions.change():
@@ -127,6 +134,12 @@ def cancel(operation: Operation) -> None:
         operations.fail(operation, ApiError(Code.CANCELLED, "It was cancelled."))
 
 
+def release(operation: Operation) -> None:
+    """Give up a claim, so that the import is offered again."""
+    claim = {"worker": operation.worker_id, "attempts": operation.attempts}
+    _pending().filter(pk=operation.pk, **claim).update(worker=None)
+
+
 def discard_uploads(operation: Operation) -> None:
     for key in ("artifact_uri", "examples_uri"):
         staging.discard_upload(operation.request["files"][key] or "")
@@ -135,7 +148,7 @@ def discard_uploads(operation: Operation) -> None:
 def resend_lost() -> None:
     """Offer again the imports whose message, or whose worker, went missing."""
     _pending().filter(worker__seen_time__lt=revisions.alive_since()).update(worker=None)
-    if not fleet.live_workers().exclude(operations__done=False).exists():
+    if not fleet.open_workers().exclude(operations__done=False).exists():
         return  # They are busy, so a message that waits is not lost, and copies would pile up.
     waiting = _pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
     for operation_pk in waiting.order_by("pk").values_list("pk", flat=True)[:10]:
@@ -144,19 +157,33 @@ def resend_lost() -> None:
 
 
 def collect_garbage() -> None:
-    """Delete the artifacts of deleted versions, and what imports that died left behind."""
+    """Delete the artifacts of deleted versions."""
     unused = Artifact.objects.filter(versions=None, plan_of=None)
-    if unused.exists():
-        with artifacts.scratch("trash") as trash, revisions.change():
-            for artifact in unused:
-                artifacts.evict(artifact.digest, trash)
-            unused.delete()
-    folders = list(artifacts.scratch_root().glob("*"))  # Listed first: a new import is then safe.
+    if not unused.exists():
+        return
+    store.prepare()  # If it does not answer, learn that before holding up every change.
+    with revisions.change():
+        if not _pending().exists():  # One may have just published the same content.
+            for artifact in unused[:MAX_EVICTIONS]:
+                artifacts.evict(artifact.digest)
+                artifact.delete()
+
+
+def sweep_host() -> None:
+    """Delete what work that died left on this host, and its copies of deleted artifacts."""
+    # Listed first, so that whatever begins meanwhile is safe.
+    folders, copies = list(artifacts.scratch_root().glob("*")), set(artifacts.copies())
     running = set(_pending().values_list("operation_id", flat=True))
-    running |= set(
-        BatchJob.objects.filter(state__in=BatchJob.ACTIVE).values_list("job_id", flat=True)
-    )
+    if not running:
+        for digest in copies - set(Artifact.objects.values_list("pk", flat=True)):
+            artifacts.drop_local(digest)
+    jobs = BatchJob.objects.filter(state__in=BatchJob.ACTIVE)
+    running |= set(jobs.values_list("job_id", flat=True))
     for folder in folders:
-        if folder.name.partition("-")[0] not in running:
-            shutil.rmtree(folder, ignore_errors=True)
-    staging.discard_abandoned_uploads()
+        with suppress(FileNotFoundError):
+            owner, is_old = (
+                folder.name.partition("-")[0],
+                time.time() - folder.stat().st_mtime > DAY_S,
+            )
+            if owner not in running and (owner.isdecimal() or is_old):
+                shutil.rmtree(folder, ignore_errors=True)

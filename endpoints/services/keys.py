@@ -7,7 +7,7 @@ from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_f
 from endpoints.models import Key
 from endpoints.names import DEFAULT_PROJECT
 from endpoints.policies.access import Grant, Role, key_digest
-from endpoints.services import revisions
+from endpoints.services import audit, revisions
 
 MAX_KEYS = 10_000
 FIRST_KEY = "admin"
@@ -23,7 +23,7 @@ def grant_of(credentials: bytes) -> Grant | None:
 
 
 def create(
-    name: str, role: str, project: str = "", endpoints: Sequence[str] = ()
+    name: str, role: str, project: str = "", endpoints: Sequence[str] = (), rate_limit: int = 0
 ) -> tuple[Key, str]:
     if role == Role.ADMIN and (project or endpoints):
         raise invalid("An admin key cannot be scoped: whoever deploys a model runs its code.")
@@ -39,8 +39,21 @@ def create(
             role=role,
             project=project or (DEFAULT_PROJECT if endpoints else ""),
             endpoints=list(endpoints),
+            rate_limit=rate_limit,
         )
+        scope = {"project": key.project, "endpoints": key.endpoints}
+        audit.record("CreateKey", f"keys/{name}", role=role, rate_limit=rate_limit, **scope)
     return key, secret
+
+
+def set_rate_limit(name: str, rate_limit: int) -> Key:
+    with revisions.routing_change():
+        if not (key := Key.objects.filter(name=name).first()):
+            raise not_found(f"Key {name}")
+        key.rate_limit = rate_limit
+        key.save()
+        audit.record("UpdateKey", f"keys/{name}", rate_limit=rate_limit)
+    return key
 
 
 def delete(name: str) -> None:
@@ -49,6 +62,7 @@ def delete(name: str) -> None:
             raise not_found(f"Key {name}")
         if not Key.objects.filter(role=Role.ADMIN).exists():
             raise failed_precondition("This is the last admin key: create another first.")
+        audit.record("DeleteKey", f"keys/{name}")
 
 
 def set_first_key(secret: str) -> None:
@@ -56,3 +70,4 @@ def set_first_key(secret: str) -> None:
         values = {"digest": key_digest(secret.encode()), "role": Role.ADMIN}
         Key.objects.filter(name=FIRST_KEY).delete()
         Key.objects.create(name=FIRST_KEY, **values)
+        audit.record("CreateKey", f"keys/{FIRST_KEY}", role=Role.ADMIN)

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.db import connection, transaction
-from django.db.models import F
-from django.utils import timezone
+from django.db.models import Expression, F
+from django.db.models.functions import Now
 
 from endpoints import bells
 from endpoints.models import Gateway, Revision
@@ -15,8 +15,8 @@ from endpoints.models import Gateway, Revision
 WAIT_POLL_S = 0.01
 """How often a call that is waiting looks again."""
 
-HEARTBEAT_S = 2.0
-SILENCE = timedelta(seconds=10)
+HEARTBEAT_S = 1.0
+SILENCE = timedelta(seconds=5)
 """A gateway, worker or lease holder that is silent this long is taken for dead."""
 
 
@@ -53,8 +53,9 @@ def current() -> int:
         return int(cursor.fetchone()[0])
 
 
-def alive_since() -> datetime:
-    return timezone.now() - SILENCE
+def alive_since() -> Expression:
+    """By the database's clock, which is the only one that all hosts share."""
+    return Now() - SILENCE
 
 
 def is_served(revision: int) -> bool:
@@ -63,7 +64,7 @@ def is_served(revision: int) -> bool:
 
 
 def wait_until_served(revision: int) -> None:
-    deadline = time.monotonic() + SILENCE.total_seconds()
+    deadline = time.monotonic() + 2 * SILENCE.total_seconds()
     while not is_served(revision) and time.monotonic() < deadline:
         time.sleep(WAIT_POLL_S)
 

@@ -1,12 +1,12 @@
 """Models and their versions, once imported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from endpoints.errors import failed_precondition, invalid, not_found
-from endpoints.models import Alias, BatchJob, DeployedModel, Operation, Version
+from endpoints.models import Alias, BatchJob, DeployedModel, Endpoint, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, VersionName
-from endpoints.services import edits, operations, revisions
+from endpoints.services import audit, edits, operations, revisions
 
 MAX_ALIASES = 64
 
@@ -35,14 +35,17 @@ def update(
         edits.check_etag(version, etag)
         edits.assign(version.model, of_model)
         edits.assign(version, of_version)
+        Endpoint.touch(deployed_models__version__model=version.model)
+        audit.record("UpdateModel", version.name, model=of_model, version=of_version)
     return version
 
 
-def merge_aliases(name: VersionName, aliases: Iterable[str]) -> Version:
+def merge_aliases(name: VersionName, aliases: Sequence[str]) -> Version:
     with revisions.routing_change():  # An alias is also a label of the short dialects.
         version = find(name)
         assign_aliases(version, aliases)
         version.save()
+        audit.record("MergeVersionAliases", version.name, aliases=aliases)
     return version
 
 
@@ -59,6 +62,8 @@ def assign_aliases(version: Version, aliases: Iterable[str]) -> None:
             )
     if version.aliases.count() > MAX_ALIASES:
         raise invalid(f"A version has at most {MAX_ALIASES} aliases.")
+    Endpoint.touch(deployed_models__version__model=version.model)
+    Endpoint.touch(follows__startswith=version.model.name)
 
 
 def delete_model(name: VersionName, api_version: str) -> Operation:
@@ -91,4 +96,5 @@ def _refuse_if_in_use(versions: Iterable[Version]) -> None:
 
 
 def _deleted(kind: Operation.Kind, name: VersionName, api_version: str) -> Operation:
+    audit.record(kind, str(name))
     return operations.begin(kind, name.parent, f"models/{name.model_id}", api_version, done=True)

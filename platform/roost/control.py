@@ -1,28 +1,41 @@
 """The control process: Django behind the gateway, and the controller."""
 
+import signal
+import socket
+from contextlib import suppress
 from importlib import import_module
 
 import uvicorn
 from django.conf import settings
 from django.core.asgi import get_asgi_application
+from django.db import Error as DatabaseError
 
-from endpoints.controller import Controller
+from endpoints.controller import Controller, Housekeeper
+from endpoints.services import fleet
 
 SHUTDOWN_S = 2
 
 
-def run(name: str) -> None:
+def run(name: str, listener: socket.socket, address: str) -> None:
     import_module("roost.celery")
     import_module(settings.ROOT_URLCONF)  # Now, and not during the first call.
-    Controller(name).start()
-    uvicorn.run(
+    (controller := Controller(name, address)).start()
+    Housekeeper(controller).start()
+    config = uvicorn.Config(
         get_asgi_application(),
-        uds=str(settings.CONTROL_SOCKET),
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
         date_header=False,
+        proxy_headers=False,
         timeout_graceful_shutdown=SHUTDOWN_S,
     )
+    # uvicorn raises the signal that stopped it again, which would end the process at once.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+    controller.finish()
+    with suppress(DatabaseError):  # Another control may then take the lease at once.
+        fleet.forget_control(name)

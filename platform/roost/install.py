@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.core.management import call_command
 
+from endpoints import store
 from endpoints.errors import invalid
-from endpoints.models import Key
-from endpoints.services import keys
+from endpoints.models import Key, Secret
+from endpoints.services import keys, revisions
 from roost import tls
 from roost.home import write_private
 
@@ -24,7 +25,22 @@ def migrate(new_admin_key: bool) -> None:
         elif not secret.isascii() or secret.split() != [secret]:
             raise invalid("ROOST_TOKEN must be ASCII with no spaces, to fit in a header.")
         keys.set_first_key(secret)
-    tls.issue(settings.HOME.tls, urlsplit(f"//{settings.HTTPS_ADDRESS}").hostname or "localhost")
+    try:
+        store.prepare()
+    except (ImportError, OSError, ValueError) as error:
+        raise invalid(f"ROOST_ARTIFACTS cannot be used: {error}.") from None
+    certify()
+
+
+def certify() -> None:
+    """Issue this host's certificate, by the authority that the database keeps for all hosts."""
+    folder = settings.HOME.tls
+    with revisions.change():
+        for secret in Secret.objects.filter(name__in=tls.SHARED):
+            write_private(folder / secret.name, secret.value.encode())
+        tls.issue(folder, urlsplit(f"//{settings.HTTPS_ADDRESS}").hostname or "localhost")
+        for name in tls.SHARED:
+            Secret(name, (folder / name).read_text()).save()
     write_private(settings.HOME.https_address, settings.HTTPS_ADDRESS.encode())
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(

@@ -1,7 +1,9 @@
-"""The ports that clients connect to."""
+"""The ports that clients connect to, and those that Roost's own processes do."""
 
 import errno
+import hashlib
 import socket
+from pathlib import Path
 
 from click import ClickException
 
@@ -47,3 +49,26 @@ def address_of(listener: socket.socket, host: str, instead_of_everywhere: str) -
     """A `host:port` at which a client can reach a listener."""
     host = instead_of_everywhere if host in _EVERYWHERE else host
     return f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def listen_locally(folder: Path, name: str) -> tuple[socket.socket, str]:
+    """For processes that share a home, with its address."""
+    path = folder / f"door-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    listener.listen(BACKLOG)
+    return listener, str(path)
+
+
+def host_facing(peer: str) -> str:
+    """This host's address on the network that reaches another. Nothing is sent."""
+    family, kind, _, _, address = socket.getaddrinfo(peer, 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return str(probe.getsockname()[0])

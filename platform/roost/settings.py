@@ -18,8 +18,8 @@ def _setting(name: str, default: str, form: str) -> str:
 
 HOME = Home.from_environment()
 SOCKETS = HOME.sockets
-CONTROL_SOCKET = SOCKETS / "control"
-ARTIFACTS = Path(os.environ.get("ROOST_ARTIFACTS") or HOME.root / "artifacts").resolve()
+_STORE = os.environ.get("ROOST_ARTIFACTS", "").removeprefix("file://") or f"{HOME.root}/artifacts"
+ARTIFACTS = _STORE.rstrip("/") if "://" in _STORE else str(Path(_STORE).resolve())
 ENVIRONMENTS = Path(os.environ.get("ROOST_ENVIRONMENTS") or HOME.root / "environments").resolve()
 SCRATCH = HOME.root / "scratch"
 FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
@@ -50,6 +50,17 @@ _SQLITE: dj_database_url.DBConfig = {
 }
 _DATABASE_URL = os.environ.get("ROOST_DATABASE_URL")
 DATABASES = {"default": dj_database_url.parse(_DATABASE_URL) if _DATABASE_URL else _SQLITE}
+if "postgresql" in DATABASES["default"]["ENGINE"]:
+    # Without these, a host that is cut off would wait on its connection for many minutes, and
+    # whatever it had locked would stay locked for as long.
+    DATABASES["default"]["OPTIONS"] = {
+        "connect_timeout": 3,
+        "tcp_user_timeout": 5000,
+        "keepalives_idle": 2,
+        "keepalives_interval": 1,
+        "keepalives_count": 3,
+        "options": "-c tcp_user_timeout=3000 -c tcp_keepalives_idle=1 -c tcp_keepalives_interval=1",
+    } | DATABASES["default"].get("OPTIONS", {})
 
 INSTALLED_APPS = ["endpoints"]
 ROOT_URLCONF = "roost.urls"

@@ -14,6 +14,9 @@ from roost.home import write_private
 
 AUTHORITY_LIFE = timedelta(days=7300)
 SERVER_LIFE = timedelta(days=800)  # macOS trusts nothing longer than 825 days.
+SHARED = ("authority.pem", "grpc.pem")
+"""What clients trust, and so what every gateway must have the same of."""
+
 _PEM = serialization.Encoding.PEM
 _SIGNS_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
 

@@ -18,7 +18,8 @@ from google.protobuf import json_format
 
 from roost.gateway.grpc.messages import kind_of
 from tests.benchmarks.peer import load as load_model
-from tests.support.installation import PARENT, free_port
+from tests.support.installation import PARENT
+from tests.support.waiting import free_port
 
 SERVICE = "google.cloud.aiplatform.v1.PredictionService"
 PEER_THREADS = 4

@@ -15,7 +15,8 @@ import httpx
 import numpy as np
 import orjson
 
-from tests.support.installation import PARENT, eventually, free_port
+from tests.support.installation import PARENT
+from tests.support.waiting import eventually, free_port
 
 REPLICAS = 2
 

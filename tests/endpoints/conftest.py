@@ -7,14 +7,24 @@ from endpoints import artifacts
 from endpoints.controller import Controller
 from endpoints.models import Operation, Replica
 from endpoints.services import fleet, imports, keys
+from roost.gateway.routes import Reader
 from tests.support.installation import PARENT
 
 
 class Api:
     def __init__(self):
         self.token = keys.create("root", "admin")[1]
-        self.worker = fleet.register_worker("worker", cores=2)
-        self._controller = Controller("test")
+        self.worker = self.add_worker("worker")
+        self.controller = Controller("test", "nowhere")
+        self._routes, self._endpoints = Reader(), {}
+
+    def add_worker(self, name, memory_mb=1000):
+        return fleet.register_worker(name, 2, memory_mb, door="nowhere")
+
+    def check_routes(self):
+        """A gateway that reads only what has changed must have what a new one would."""
+        self._endpoints |= self._routes.read().endpoints
+        assert {pk: row for pk, row in self._endpoints.items() if row} == Reader().read().endpoints
 
     def send(self, method, path, body=None, token=None):
         url = path if path.startswith("/") else f"/v1/{PARENT}/{path}"
@@ -25,6 +35,7 @@ class Api:
     def __call__(self, *request):
         reply = self.send(*request)
         assert reply.status_code == 200, reply.content
+        self.check_routes()
         return reply.json()
 
     def error(self, *request):
@@ -42,7 +53,8 @@ class Api:
             (scratch / "artifact").mkdir()
             (scratch / "artifact/model").write_text(content)
             imports.finish(
-                operation, imports.Imported(scratch / "artifact", None, {"signature": {}})
+                operation,
+                imports.Imported(scratch / "artifact", None, {"signature": {}, "memory_mb": 100}),
             )
 
     def upload(self, *arguments, content="weights", **fields):
@@ -60,10 +72,12 @@ class Api:
     def settle(self, **status):
         """Run the controller, with every new replica reporting `status`."""
         for _ in range(4):
-            self._controller.tick()
-            new = Replica.objects.filter(address="").values_list("pk", flat=True)
+            self.controller.tick()
+            self.check_routes()
+            new = Replica.objects.filter(state="starting").values_list("pk", flat=True)
             retired = Replica.objects.exclude(retired_revision=None).values_list("pk", flat=True)
-            fleet.report_replicas(dict.fromkeys(new, status or {"address": "x"}), list(retired))
+            fleet.report_replicas(dict.fromkeys(new, status or {"state": "ready"}), list(retired))
+            self.check_routes()
 
     def deploy(self, *arguments):
         operation = self.start_deploy(*arguments)

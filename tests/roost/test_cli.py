@@ -4,8 +4,9 @@ import subprocess
 import sys
 
 from tests.support import toys
-from tests.support.installation import eventually, unique
+from tests.support.installation import unique
 from tests.support.models import save_toy
+from tests.support.waiting import eventually
 
 REQUEST = json.dumps({"instances": [[1, 2, 3], [0, 0, 0]]})
 

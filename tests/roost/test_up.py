@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 from tests.support import toys
-from tests.support.installation import Installation, eventually, is_running
+from tests.support.installation import Installation, is_running
 from tests.support.models import dump, save_toy
+from tests.support.waiting import eventually
 from tests.support.wire import Wire, steady_load
 
 ROW = [1, 2, 3]

@@ -3,10 +3,8 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -14,26 +12,15 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.support.services import fresh_settings
+from tests.support.waiting import eventually, free_port
+
 ROOST = str(Path(sys.executable).with_name("roost"))
 PARENT = "projects/default/locations/us-central1"
 
 
-def eventually(check, timeout_s=30):
-    """The first true result of `check`."""
-    deadline = time.monotonic() + timeout_s
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
-        time.sleep(0.02)
-    return result
-
-
 def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def is_running(process):
@@ -47,7 +34,7 @@ class Installation:
         self.home = Path(home)
         self.log = self.home.with_suffix(".log")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ROOST_", "DJANGO_"))}
-        self.environment = inherited | {"ROOST_HOME": str(home)} | settings
+        self.environment = inherited | {"ROOST_HOME": str(home)} | fresh_settings() | settings
         self.process = None
 
     def __enter__(self):
@@ -151,8 +138,9 @@ class Installation:
         )
         return name
 
-    def start_deploy(self, endpoint, version, split=None, replicas=1):
-        deployed = {"model": version, "dedicatedResources": {"minReplicaCount": replicas}}
+    def start_deploy(self, endpoint, version, split=None, replicas=1, **resources):
+        resources = {"minReplicaCount": replicas, **resources}
+        deployed = {"model": version, "dedicatedResources": resources}
         request = {
             "deployedModel": deployed,
             "trafficSplit": {"0": 100} if split is None else split,
@@ -167,9 +155,19 @@ class Installation:
         self.deploy(endpoint, version, replicas=replicas)
         return endpoint
 
+    def serve_sleepily(self, version, idle_s=1, **resources):
+        endpoint, spec = self.create_endpoint(), {"idleScaledownPeriod": f"{idle_s}s"}
+        self.deploy(endpoint, version, replicas=0, scaleToZeroSpec=spec, **resources)
+        return endpoint
+
+    def update(self, endpoint, **fields):
+        return self.call("PATCH", f"endpoints/{endpoint}", fields, updateMask=",".join(fields))
+
     def set_split(self, endpoint, split):
-        update = {"trafficSplit": split}
-        return self.call("PATCH", f"endpoints/{endpoint}", update, updateMask="trafficSplit")
+        return self.update(endpoint, trafficSplit=split)
+
+    def replicas(self, endpoint, field="state"):
+        return [replica[field] for replica in self.deployed_model(endpoint)["replicas"]]
 
     def undeploy(self, endpoint, deployed_id):
         request = {"deployedModelId": deployed_id}

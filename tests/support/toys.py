@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-ECHO, SLEEP, RAISE, EXIT, HANG, PRINT, COUNT, PID, SECRETS, CRASH = range(2, 12)
+ECHO, SLEEP, RAISE, EXIT, HANG, PRINT, COUNT, PID, SECRETS, CRASH, DAWDLE = range(2, 13)
 
 
 class Toy:
@@ -13,7 +13,11 @@ class Toy:
 
     n_features_in_ = 2
 
-    def __init__(self, offset=0, load_s=0, broken_if=None, always_raises=False):
+    def __init__(
+        self, offset=0, load_s=0, broken_if=None, always_raises=False, ballast_mb=0, call_s=0
+    ):
+        self.call_s = call_s
+        self.ballast_mb = ballast_mb
         self.offset = offset
         self.load_s = load_s
         self.broken_if = broken_if
@@ -23,6 +27,7 @@ class Toy:
     def __setstate__(self, state):
         vars(self).update(state)
         time.sleep(self.load_s)
+        self.ballast = b"x" * (self.ballast_mb << 20)
         if self.broken_if and Path(self.broken_if).exists():
             raise RuntimeError("the toy is broken")
 
@@ -35,6 +40,7 @@ class Toy:
     def _obey(self, command, number):
         actions = {
             SLEEP: lambda: time.sleep(number),
+            DAWDLE: lambda: time.sleep(self.call_s),
             RAISE: lambda: 1 / 0,
             EXIT: lambda: os._exit(int(number)),
             HANG: lambda: ctypes.PyDLL(None).sleep(3600),  # It keeps the GIL, as native code may.

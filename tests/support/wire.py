@@ -1,11 +1,14 @@
 """HTTP by hand, for what a client library would not send."""
 
+import asyncio
 import json
 import socket
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from http.client import parse_headers
+from typing import NamedTuple
 
 from tests.support.installation import PARENT
 
@@ -55,14 +58,19 @@ class Wire:
 
 
 @contextmanager
-def steady_load(roost, endpoint, row, callers=4):
-    """Counts the statuses of requests that go on for as long as the block does."""
+def steady_load(roost, endpoint, row, callers=4, rows=1):
+    """Counts the statuses of requests that go on for as long as the block does.
+
+    `row` may be a function that gives one.
+    """
     statuses, done = Counter(), threading.Event()
 
     def call():
         while not done.wait(0.002):
             try:
-                statuses[roost.ask(endpoint, [row]).status_code] += 1
+                statuses[
+                    roost.ask(endpoint, [row() if callable(row) else row] * rows).status_code
+                ] += 1
             except Exception as error:
                 statuses[repr(error)] += 1
 
@@ -75,3 +83,29 @@ def steady_load(roost, endpoint, row, callers=4):
         done.set()
         for thread in threads:
             thread.join()
+
+
+class Called(NamedTuple):
+    sent_s: float
+    answered_s: float
+    status: int
+
+
+def open_load(roost, endpoint, row, rate, seconds):
+    """Requests at a fixed rate, however slowly they are answered."""
+    with Wire(roost) as wire:
+        request = wire.request(endpoint, [row])
+
+    async def call(started, due_s):
+        await asyncio.sleep(due_s)
+        reader, writer = await asyncio.open_connection("127.0.0.1", roost.port)
+        writer.write(request)
+        status = int((await reader.readline()).split()[1])
+        writer.close()
+        return Called(due_s, time.monotonic() - started, status)
+
+    async def all_calls():
+        started = time.monotonic()
+        return await asyncio.gather(*(call(started, n / rate) for n in range(rate * seconds)))
+
+    return asyncio.run(all_calls())

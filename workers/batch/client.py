@@ -2,7 +2,7 @@
 
 import socket
 
-from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, CallHead
+from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, CallHead, hand_over
 
 CALL_TIMEOUT_S = 3600
 
@@ -15,10 +15,11 @@ class Refused(Exception):
 
 class ReplicaClient:
     def __init__(self, address: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket, theirs = socket.socketpair()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
-        self._socket.connect(address)
+        hand_over(theirs, address)
         self._reader = self._socket.makefile("rb")
+        self._read(HEADER.size)  # Its hello.
 
     def ask(self, head: CallHead, *pieces: bytes | memoryview) -> tuple[bytes, bytes]:
         """The reply's head and body. Raises ConnectionError if the replica has ended."""

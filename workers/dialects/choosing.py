@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from importlib import import_module
 
-from workers.dialects import npy, tables
-from workers.dialects.base import Decoded, Describing, Dialect, Part, Served, each_part
+from workers.dialects import json_text, npy, tables
+from workers.dialects.base import Decode, Decoded, Describing, Dialect, Part, Served, each_part
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
 from workers.dialects.tfserving.predict import PredictDialect
 from workers.dialects.vertex import VertexDialect, for_json
 from workers.errors import BadRequest, NoSuchRoute
-from workers.link import CallHead
+from workers.link import PLAINLY, CallHead
 from workers.signature import Signature
-from workers.tensors import Tensors, as_batch, count_rows
+from workers.tensors import Rows, Tensors, as_batch, count_rows
 
 _CSV_TYPES = ("text/csv", "application/csv", "text/tab-separated-values")
 _NPY_TYPES = ("application/x-npy", "application/npy")
@@ -39,6 +39,8 @@ _BY_VERB = {
 
 
 def dialect_for(signature: Signature, head: CallHead, served: Served | None = None) -> Dialect:
+    if head.verb.startswith(PLAINLY):
+        return _Plain(dialect_for(signature, head._replace(verb=head.verb[len(PLAINLY) :]), served))
     if head.verb == "invoke":
         route = head.request.partition("\r")[0].partition("?")[0]
         if route == "GET /health":
@@ -71,6 +73,26 @@ def dialect_for(signature: Signature, head: CallHead, served: Served | None = No
 
 class _Healthy(Describing):
     answer = b"{}"
+
+
+class _Plain(Dialect):
+    """Reads another dialect's requests, and answers with the outputs as JSON."""
+
+    def __init__(self, reader: Dialect) -> None:
+        self._reader = reader
+
+    def decode(self, body: bytes) -> Decoded:
+        return self._reader.decode(body)
+
+    def decoder(self, head: CallHead) -> Decode:
+        return self._reader.decoder(head)
+
+    def stack(self, rows: Rows) -> Tensors:
+        return self._reader.stack(rows)
+
+    def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
+        own = each_part(for_json(outputs), parts)
+        return [json_text.write({"outputs": tensors}) for _, tensors in own]
 
 
 def _bare(media_type: str) -> str:

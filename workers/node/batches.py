@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from django.conf import settings
 from msgspec import convert, to_builtins
+from msgspec.structs import replace
 
 from endpoints import artifacts, batch_files
 from endpoints.errors import ApiError, Code, invalid
@@ -19,8 +20,7 @@ from endpoints.services import batches
 from workers.batch.spec import Batch, Piece, Shaping
 from workers.errors import BadRequest, Unservable
 from workers.node import environments, launching
-from workers.node.children import OWN_PYTHON, Child, Python, spawn
-from workers.node.environments import Environment
+from workers.node.children import OWN_PYTHON, Child, spawn
 from workers.node.importing import Interrupted
 from workers.node.slots import DEFAULT_MEMORY_BYTES, LOAD_TIMEOUT_S
 from workers.node.supervisor import Supervisor
@@ -58,7 +58,7 @@ class Runner:
     def run(self, shard: Shard) -> None:
         try:
             if shard.piece is None:
-                batches.finish(shard, to_builtins(self._cut(shard).pieces))
+                batches.finish(shard, to_builtins(self._cut(shard)))
             else:
                 self._run_piece(shard)
                 batches.finish(shard)
@@ -80,28 +80,29 @@ class Runner:
         self._replica = None
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _cut(self, shard: Shard) -> Pieces:
+    def _cut(self, shard: Shard) -> list[Piece]:
         batch_files.check_destination(self._job.output_directory)
-        files = batch_files.gather(
-            self._job.request["inputConfig"]["gcsSource"]["uris"], self._job.job_id
-        )
+        inputs = batch_files.gather(self._job.request["inputConfig"]["gcsSource"]["uris"])
+        urls = {batch_files.obtain(url, self._job.job_id): url for url, _ in inputs}
+        files = [(file, name) for file, (_, name) in zip(urls, inputs, strict=True)]
         share = sum(Path(file).stat().st_size for file, _ in files) // (
             PIECES_FOR_A_CORE * max(1, batches.count_cores())
         )
         piece_bytes = min(max(share, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
         child = self._start_child(Cut(self._batch, files, piece_bytes))
-        return self._wait(
+        cut = self._wait(
             child, shard, lambda: child.outcome if isinstance(child.outcome, Pieces) else None
         )
+        return [replace(piece, file=urls[piece.file]) for piece in cut.pieces]  # For any host.
 
     def _run_piece(self, shard: Shard) -> None:
         """Its files have the same names on every try, and appear only once they are whole."""
         if self._replica is None:
             self._start_replica(shard)
+        piece = convert(shard.piece, Piece)
+        piece.file = batch_files.obtain(piece.file, self._job.job_id)
         with artifacts.scratch(self._job.job_id) as folder:
-            child = self._start_child(
-                RunPiece(self._batch, convert(shard.piece, Piece), self._address, str(folder))
-            )
+            child = self._start_child(RunPiece(self._batch, piece, self._address, str(folder)))
 
             def is_done() -> bool:
                 if not isinstance(progress := child.outcome, Progress):
@@ -117,19 +118,12 @@ class Runner:
     def _start_child(self, order: Cut | RunPiece) -> Child:
         python = OWN_PYTHON
         if self._batch.input_format == "parquet":
-            python = environments.choose(
-                ["pyarrow"], artifacts.path_of(self._version.artifact_id)
-            ).python
+            python = environments.choose(["pyarrow"], settings.HOME.root).python
         return Child(order, spawn(python, threads=1), self._changed.set)
 
     def _start_replica(self, shard: Shard) -> None:
         version, batch = self._version, self._batch
-        python: Python = OWN_PYTHON
-        if not version.plan_id:
-            environment = convert(version.environment, Environment)
-            python = environments.find(environment) or environments.rebuild(
-                environment, artifacts.path_of(version.artifact_id)
-            )
+        python = launching.make_ready(version)
         spec = self._job.request.get("explanationSpec", {})
         deployed = DeployedModel(
             version=version,
@@ -165,7 +159,7 @@ class Runner:
                     raise self._failure(child)
                 if self._supervisor.stopping.is_set() or not batches.report(shard):
                     raise Interrupted
-                if self._replica and self._replica.memory_bytes() > DEFAULT_MEMORY_BYTES:
+                if self._replica and self._replica.memory_bytes(True) > DEFAULT_MEMORY_BYTES:
                     self._replica.kill("The model's process passed its memory limit.")
                 self._changed.wait(CHECK_S)
                 self._changed.clear()

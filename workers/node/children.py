@@ -18,7 +18,17 @@ import psutil
 from msgspec import json
 
 from workers.link import KEEP_FREED_MEMORY
-from workers.orders import Exited, Failed, Order, Outcome, Report, Started, to_line
+from workers.orders import (
+    THREAD_CAPS,
+    Exited,
+    Failed,
+    Order,
+    Outcome,
+    Report,
+    Started,
+    Vacant,
+    to_line,
+)
 
 SPARE_DESCRIPTORS = 48
 MAX_LINE_BYTES = 4096
@@ -29,12 +39,6 @@ MAX_WAITING_LINES = 500
 _PASSED_ON = (
     *("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "NUMBA_CACHE_DIR", "OPENBLAS_CORETYPE"),
     *("PATH", "PYTHONPATH", "TMPDIR", "TZ", "XDG_CACHE_HOME"),
-)
-_THREAD_CAPS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
 )
 
 Process = subprocess.Popen[bytes]
@@ -55,7 +59,7 @@ def _start(
     python: Python, module: str, descriptor: int, output: int | None, threads: int
 ) -> Process:
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    environment |= dict.fromkeys(_THREAD_CAPS, str(threads))
+    environment |= dict.fromkeys(THREAD_CAPS, str(threads))
     environment |= {"OMP_WAIT_POLICY": "PASSIVE", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
     environment |= KEEP_FREED_MEMORY
     if python.code_path:
@@ -127,6 +131,8 @@ class Child:
         self.pid: int | None = None
         self.outcome: Outcome | None = None
         self.ended = False
+        self.vacancy = (0, 0.0)
+        """How many links it had been handed when it last had none open, and when that was."""
         self.output: deque[tuple[float, str]] = deque(maxlen=MAX_WAITING_LINES)
         self._returncode: int | None = None
         self._on_change = on_change
@@ -143,11 +149,24 @@ class Child:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
+    def _family(self, with_children: bool) -> list[psutil.Process]:
+        own = [psutil.Process(self.pid)] if self.pid else []
+        return own + own[0].children(recursive=True) if own and with_children else own
+
     def memory_bytes(self, with_children: bool = False) -> int:
         with suppress(psutil.Error):
-            own = [psutil.Process(self.pid)] if self.pid else []
-            own += own[0].children(recursive=True) if own and with_children else []
-            return sum(process.memory_info().rss for process in own)
+            return sum(process.memory_info().rss for process in self._family(with_children))
+        return 0
+
+    def unshared_bytes(self) -> int:
+        """The true cost of a fork, and slow to find."""
+        with suppress(psutil.Error):
+            return sum(process.memory_full_info().uss for process in self._family(False))
+        return 0
+
+    def cpu_seconds(self, with_children: bool) -> float:
+        with suppress(psutil.Error):
+            return sum(sum(process.cpu_times()[:2]) for process in self._family(with_children))
         return 0
 
     def kill(self, why: str = "") -> None:
@@ -225,6 +244,9 @@ class Child:
         match report:
             case Started(pid):
                 self.pid = pid
+            case Vacant(links):
+                self.vacancy = links, time.monotonic()
+                self._on_change()
             case Exited(returncode):
                 self._returncode = returncode
             case _:

@@ -23,6 +23,8 @@ from workers.signature import Declaration, Signature
 
 STEP_TIMEOUT_S = 900
 LAST_WORDS_LINES = 40
+FORK_MB = 12
+"""What a fork of the warm parent is taken to need, until one has been measured."""
 
 T = TypeVar("T")
 
@@ -82,9 +84,17 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
         "signature": to_builtins(found.signature),
         "example_counts": found.example_counts,
         "no_plan_reason": no_plan_reason,
+        # cloudpickle puts its owner's code in the pickle itself.
+        "is_repeatable": not no_plan_reason
+        or (found.is_repeatable and "cloudpickle" not in saved_with),
+        "memory_mb": found.memory_mb if no_plan_reason else FORK_MB + _megabytes_in(plan),
         "explanation_spec": to_builtins(explanation_spec),
     }
     return Imported(artifact, None if no_plan_reason else plan, facts)
+
+
+def _megabytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*")) >> 20
 
 
 def _describe_server(artifact: Path, image: str) -> dict[str, Any]:
@@ -102,6 +112,7 @@ def _describe_server(artifact: Path, image: str) -> dict[str, Any]:
         "environment": to_builtins(environments.choose(requirements, artifact).environment),
         "signature": to_builtins(signature),
         "no_plan_reason": "It is a server of its own.",
+        "memory_mb": FORK_MB + _megabytes_in(artifact),
     }
 
 

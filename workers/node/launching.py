@@ -11,10 +11,12 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from endpoints import artifacts, containers
-from endpoints.models import DeployedModel
+from endpoints.models import DeployedModel, Version
 from workers.errors import Unservable
 from workers.explain.spec import Spec, read
-from workers.node.children import Launch, Python, WarmParent, spawn
+from workers.node import environments
+from workers.node.children import OWN_PYTHON, Launch, Python, WarmParent, spawn
+from workers.node.environments import Environment
 from workers.orders import Serve, Source
 from workers.servers.spec import ContainerSpec, Server
 from workers.signature import Signature
@@ -26,6 +28,27 @@ ENGINE_TIMEOUT_S = 10
 _OF_ENGINES = ("CONTAINER", "DBUS_SESSION_", "DOCKER_", "REGISTRY_AUTH_FILE", "XDG_")
 
 
+def if_ready(version: Version) -> Python | None:
+    """The Python of a version whose files and environment are on this host. A plan needs none."""
+    if not all(map(artifacts.is_at_hand, _digests(version))):
+        return None
+    return OWN_PYTHON if version.plan_id else environments.find(_environment(version))
+
+
+def make_ready(version: Version) -> Python:
+    """It may take many minutes."""
+    artifact, *_ = map(artifacts.obtain, _digests(version))
+    return if_ready(version) or environments.rebuild(_environment(version), artifact)
+
+
+def _digests(version: Version) -> list[str]:
+    return [digest for digest in (version.artifact_id, version.plan_id) if digest]
+
+
+def _environment(version: Version) -> Environment:
+    return convert(version.environment, Environment)
+
+
 def prepare(
     deployed: DeployedModel,
     name: str,
@@ -34,7 +57,6 @@ def prepare(
     scratch: Path,
     warm_parent: WarmParent,
 ) -> tuple[Serve, Launch]:
-    """`python` is that of the version's environment, which a plan does not need."""
     version = deployed.version
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
@@ -45,7 +67,6 @@ def prepare(
         signature=convert(version.signature, Signature),
         name=name,
         version=str(version.number),
-        # Never reused, so that a gateway with old routes cannot reach another model.
         address=str(settings.SOCKETS / f"replica-{secrets.token_hex(6)}"),
         threads=threads,
         scratch=str(scratch),

@@ -1,104 +1,133 @@
 """Keeps a worker's replicas equal to those that the database assigns to it."""
 
+import logging
 import os
+import signal
+import socket
 import threading
+import time
+from typing import NamedTuple
 
-from endpoints.background import Every, Follower
-from endpoints.models import LogLine
-from endpoints.services import fleet, revisions
+from endpoints.background import Every, Follower, Routine
+from endpoints.services import fleet, imports, revisions, usage
 from workers.node.children import WarmParent
-from workers.node.slots import Slot
+from workers.node.door import Door
+from workers.node.keeper import Keeper
+
+logger = logging.getLogger(__name__)
 
 CONCURRENT_IMPORTS = 2
-LOGS_PERIOD_S = 0.2
-DRAIN_GRACE_S = 5
+HAND_OVER_S = 120
 SHUTDOWN_DRAIN_S = 30
 
 
-def count_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)  # Linux has it, and macOS does not.
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+class Offer(NamedTuple):
+    """What a worker offers, and where."""
+
+    name: str
+    cores: int
+    memory_mb: int
+    listener: socket.socket
+    address: str
 
 
 class Supervisor(Follower):
-    def __init__(self, name: str) -> None:
+    def __init__(self, offer: Offer) -> None:
         super().__init__()
         self.warm_parent = WarmParent()
-        self.worker = fleet.register_worker(name, count_cores())
+        self.worker = fleet.register_worker(offer.name, offer.cores, offer.memory_mb, offer.address)
         self.import_places = threading.Semaphore(CONCURRENT_IMPORTS)
-        self.batch_cores = threading.Semaphore(self.worker.cores)
+        self.batch_cores = threading.Semaphore(offer.cores)
         self.stopping = threading.Event()
-        self._slots: dict[int, Slot] = {}
-        self._revision: int | None = None
-        self._unrouted: set[int] = set()
-        """Replicas that no gateway will send anything more."""
-        self._stopped: set[int] = set()
-        self._withdrawn_revision: int | None = None
-        self._warm = False
-        self._logs: list[LogLine] = []
+        self._keeper = Keeper(self.worker, self.warm_parent, self.bell.set)
+        self._door = Door(offer.listener, self.worker.token, self._keeper.admit)
+        self._revision = -1
+        self._retired: dict[int, int] = {}
+        """Replicas that gateways may still send requests to, with the revision that ends that."""
+        self._leaving_since: float | None = None
+        self._has_withdrawn = self._warm = False
         self._heartbeat = Every(revisions.HEARTBEAT_S)
-        self._logs_due = Every(LOGS_PERIOD_S)
+
+    def run(self) -> None:
+        for thread in (self._keeper, self._door, Sweeper()):
+            thread.start()
+        super().run()
 
     def tick(self) -> None:
-        try:
+        if not self._has_withdrawn:
             self._read_assignment()
-        finally:  # With the database away, what was last wanted is still wanted.
-            self._tend_slots()
+            self._beat()
+        served = {since for since in set(self._retired.values()) if revisions.is_served(since)}
+        if served:
+            self._keeper.unroute(pk for pk, since in self._retired.items() if since in served)
+            self._retired = {
+                pk: since for pk, since in self._retired.items() if since not in served
+            }
         self._report()
+        if self.stopping.is_set():
+            self._leave()
 
     def _read_assignment(self) -> None:
-        if (revision := revisions.current()) != self._revision:
-            assigned = self.worker.replicas.select_related(
+        if (revision := revisions.current()) == self._revision:
+            return
+        assigned, known = self.worker.replicas, self._keeper.assigned()
+        rows = list(
+            assigned.filter(deployed_model__endpoint__revision__gt=self._revision).select_related(
                 "deployed_model__version", "deployed_model__endpoint"
             )
-            rows = {row.pk: row for row in assigned}
-            self._unrouted |= self._slots.keys() - rows.keys()
-            for pk, row in rows.items():
-                if pk in self._slots:
-                    self._slots[pk].row = row
-                elif pk not in self._stopped and not self.stopping.is_set():
-                    self._slots[pk] = Slot(row, self.warm_parent, self.bell.ring)
-            self._revision = revision
-        for pk, slot in self._slots.items():
-            retired = slot.row.retired_revision or self._withdrawn_revision
-            if retired and pk not in self._unrouted and revisions.is_served(retired):
-                self._unrouted.add(pk)
+        )
+        self._keeper.assign(rows)
+        self._retired |= {row.pk: row.retired_revision for row in rows if row.retired_revision}
+        self._keeper.unroute(known - set(assigned.values_list("pk", flat=True)))
+        self._revision = revision
 
-    def _tend_slots(self) -> None:
-        threads = max(1, self.worker.cores // (len(self._slots) + 1))  # One share is the gateway's.
-        for pk, slot in list(self._slots.items()):
-            if pk not in self._unrouted:
-                if slot.row.retired_revision is None and not self.stopping.is_set():
-                    slot.keep_running(threads)
-            elif slot.stop(slot.row.deployed_model.endpoint.timeout_s + DRAIN_GRACE_S):
-                self._logs += self._slots.pop(pk).take_logs()
-                self._unrouted.discard(pk)
-                if slot.row.retired_revision:
-                    self._stopped.add(pk)
+    def _beat(self) -> None:
+        if not (self._heartbeat() or (not self._warm and self.warm_parent.is_warm())):
+            return
+        self._warm = self.warm_parent.is_warm()
+        if not fleet.report_worker(self.worker, self._warm) and not self.stopping.is_set():
+            logger.error(
+                "Another worker has taken the name %s, so this one stops.", self.worker.name
+            )
+            os.kill(os.getpid(), signal.SIGTERM)
+            self.stopping.set()
+        if cpu := self._keeper.take_cpu():
+            usage.report(f"worker {self.worker.name}", revisions.HEARTBEAT_S, cpu)
 
     def _report(self) -> None:
-        changed = {pk: dict(s.status) for pk, s in self._slots.items() if s.status != s.reported}
-        if changed or self._stopped or self._logs_due():  # Before a failure is announced.
-            logs, self._logs = self._logs, []
-            fleet.append_logs(logs + [line for s in self._slots.values() for line in s.take_logs()])
-        if self._withdrawn_revision:
-            changed = {}
-        if changed or self._stopped:
-            fleet.report_replicas(changed, self._stopped)
-            self._stopped.clear()
-            for pk, status in changed.items():
-                self._slots[pk].reported = status
-        if self.stopping.is_set():
-            if self._withdrawn_revision is None:
-                self._withdrawn_revision = fleet.withdraw_worker(self.worker)
-            self.finished = not self._slots
-        elif self._heartbeat() or (not self._warm and self.warm_parent.is_warm()):
-            self._warm = self.warm_parent.is_warm()
-            fleet.report_worker(self.worker, self._warm)
+        statuses, stopped = self._keeper.news()
+        fleet.append_logs(self._keeper.take_logs())  # Before a failure is announced.
+        if (statuses or stopped) and not self._has_withdrawn:
+            fleet.report_replicas(statuses, stopped)
+        self._keeper.reported(statuses, stopped)
+
+    def _leave(self) -> None:
+        """Wait for other workers to take its replicas, leave the routes, and drain what is left."""
+        if self._leaving_since is None:
+            fleet.announce_leaving(self.worker)
+            self._leaving_since = time.monotonic()
+        if not self._has_withdrawn and (
+            time.monotonic() - self._leaving_since > HAND_OVER_S
+            or not fleet.is_handing_over(self.worker)
+        ):
+            self._retired = dict.fromkeys(
+                self._keeper.assigned(), fleet.withdraw_worker(self.worker)
+            )
+            self._has_withdrawn = True
+            self.bell.set()
+        self.finished = self._has_withdrawn and not self._keeper.assigned()
 
     def shut_down(self) -> None:
-        """Leave the routes, let replicas finish their work, and stop them."""
         self.stopping.set()
-        self.bell.ring()
+        self.bell.set()
         self.join(SHUTDOWN_DRAIN_S)
+        if self._leaving_since is not None:  # Else the database is away, and nothing can move.
+            self.join(HAND_OVER_S)
         self.warm_parent.close()
+
+
+class Sweeper(Routine):
+    period_s = 30.0
+
+    def tick(self) -> None:
+        imports.sweep_host()

@@ -78,6 +78,9 @@ class Job:
             self.inputs = self.dialect.stack(self.inputs)
         return self.inputs
 
+    def has_begun(self) -> bool:
+        return type(self) is LongJob or bool(self.slices) or self.chunks is not None
+
     def shapes(self) -> list[tuple[int, ...]]:
         return [array.shape[1:] for array in self.tensors().values()]
 
@@ -141,11 +144,11 @@ class Batcher:
         self._merge_rows = (signature.max_rows or MERGE_ROWS) if self._independent else 0
         self._slice_rows = signature.max_rows or SLICE_ROWS
 
-    def choose(self, waiting: list[Job]) -> tuple[list[Job], list[Job]]:
+    def choose(self, waiting: list[Job], most_rows: int = WHOLE) -> tuple[list[Job], list[Job]]:
         """The oldest job with those that may join it, and the rest in their order."""
         first, *others = waiting
         batch, rest = [first], []
-        if (room := self._merge_rows - first.rows) <= 0:
+        if (room := min(self._merge_rows, most_rows) - first.rows) <= 0:
             return batch, others
         for job in others:
             if (

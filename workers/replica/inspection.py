@@ -1,6 +1,8 @@
 """The parts of an import that load a model or a plan, and so run in a child process."""
 
 import os
+import resource
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -27,11 +29,14 @@ from workers.runtimes.plan import PlanRuntime
 from workers.signature import Declaration, DeclaredField, Signature
 from workers.tensors import Tensors
 
+_OWN_CODE = ("predictor", "pyfunc")
+
 
 def inspect(order: Inspect) -> Inspected:
     artifact = Path(order.artifact)
     os.chdir(artifact.parent)  # Scratch, for a model that writes where it stands.
     runtime = runtimes.load(artifact, order.source, 1, order.declaration.predictor)
+    memory_mb = _peak_memory_mb()
     with warnings.catch_warnings(action="ignore"):  # Probes are odd rows on purpose.
         try:
             examples, inputs = settle_signature(
@@ -53,7 +58,22 @@ def inspect(order: Inspect) -> Inspected:
     if examples:
         examples.save(artifact)
         counts = {"instances": len(examples.instances), "expected": len(examples.expected or ())}
-    return Inspected(runtime.name, runtime.signature, counts, no_plan_reason)
+    is_repeatable = order.source.format not in _OWN_CODE and not _has_loaded_code_from(artifact)
+    return Inspected(
+        runtime.name, runtime.signature, counts, no_plan_reason, is_repeatable, memory_mb
+    )
+
+
+def _has_loaded_code_from(artifact: Path) -> bool:
+    files = (
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    )
+    return any(isinstance(file, str) and Path(file).is_relative_to(artifact) for file in files)
+
+
+def _peak_memory_mb() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)
 
 
 def verify(order: Verify) -> Verified:

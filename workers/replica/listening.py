@@ -1,20 +1,36 @@
-"""What any replica does with its socket."""
+"""What any replica does with its socket, by which it is handed its links."""
 
 import asyncio
 import signal
+import socket
 from collections.abc import Callable
 from typing import Any
 
-from workers.link import Link
+from workers.link import HELLO, Link
+from workers.orders import Report, Vacant
 
 
 class Listener:
-    def __init__(self) -> None:
+    def __init__(self, report: Callable[[Report], None]) -> None:
         self.links: set[Any] = set()
+        self._report = report
+        self._handed = self._lost = 0
+        self._adopting: set[asyncio.Task[Any]] = set()
         self._changed = asyncio.Event()
+
+    def greet(self, link: Link) -> None:
+        self.links.add(link)
+        link.queue(HELLO, 0, 0, b"", b"")
+        link.flush()
 
     def forget(self, link: Link) -> None:
         self.links.discard(link)
+        self._lose()
+
+    def _lose(self) -> None:
+        self._lost += 1
+        if self._lost == self._handed:
+            self._report(Vacant(self._handed))
         self._changed.set()
 
     async def listen(
@@ -24,10 +40,25 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         stop = asyncio.Event()
         self._loop.add_signal_handler(signal.SIGTERM, stop.set)
-        server = await self._loop.create_unix_server(new_link, address)
-        on_ready()
-        await stop.wait()
-        server.close()
-        while self.links:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as hatch:
+            hatch.bind(address)
+            self._loop.add_reader(hatch, self._take, hatch, new_link)
+            on_ready()
+            await stop.wait()
+            self._loop.remove_reader(hatch)
+        while self._lost < self._handed:
             await self._changed.wait()
             self._changed.clear()
+
+    def _take(self, hatch: socket.socket, new_link: Callable[[], Link]) -> None:
+        for descriptor in socket.recv_fds(hatch, 1, 1)[1]:
+            self._handed += 1
+            (connection := socket.socket(fileno=descriptor)).set_inheritable(False)
+            task = self._loop.create_task(self._loop.connect_accepted_socket(new_link, connection))
+            self._adopting.add(task)
+            task.add_done_callback(self._adopted)
+
+    def _adopted(self, task: asyncio.Task[Any]) -> None:
+        self._adopting.discard(task)
+        if not task.cancelled() and task.exception():  # Its gateway had gone.
+            self._lose()

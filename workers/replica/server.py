@@ -14,11 +14,12 @@ import numpy as np
 import uvloop
 
 from workers.dialects.base import Answered
-from workers.link import CANCEL, CHUNK, ERROR, REPLY, REQUEST, CallHead, Link
+from workers.link import CANCEL, CHUNK, ERROR, QUEUE_FULL, REPLY, REQUEST, CallHead, Link
 from workers.orders import Ready, Report, Serve
 from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
+from workers.replica.pace import Pace
 
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
@@ -49,7 +50,7 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
-    replica = Replica(loaded, thread, threaded)
+    replica = Replica(loaded, thread, threaded, report)
     uvloop.run(
         replica.listen(
             order.address,
@@ -69,7 +70,7 @@ class GatewayLink(Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.replica.links.add(self)
+        self.replica.greet(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.jobs.clear()
@@ -125,9 +126,15 @@ class GatewayLink(Link):
 class Replica(Listener):
     """Runs one batch at a time. A batch is whatever came during the last."""
 
-    def __init__(self, loaded: Loaded, thread: ThreadPoolExecutor, threaded: bool) -> None:
+    def __init__(
+        self,
+        loaded: Loaded,
+        thread: ThreadPoolExecutor,
+        threaded: bool,
+        report: Callable[[Report], None],
+    ) -> None:
+        super().__init__(report)
         self.dialect_for = loaded.dialect_for
-        super().__init__()
         self.waiting: list[Job] = []
         self.explanations = loaded.explanations
         self.long_jobs: list[Job] = []
@@ -140,6 +147,7 @@ class Replica(Listener):
         self._slow_s = -1.0 if threaded else SLOW_CALL_S
         self._slow = threaded
         self._expected = 0
+        self._pace = Pace()
 
     def start_batch(self) -> None:
         if self.has_cancelled:
@@ -155,12 +163,26 @@ class Replica(Listener):
             self._expected = 0
             self._loop.call_later(GATHER_S, self.start_batch)
             return
-        batch, self.waiting = self._batcher.choose(self.waiting)
+        if len(self.waiting) > self._pace.room:
+            self._shed()
+        batch, self.waiting = self._batcher.choose(self.waiting, self._pace.rows)
         if self._slow:
             running = self._loop.run_in_executor(self._thread, self._run, batch)
             running.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
         else:
             self._finish_batch(batch, self._run(batch))
+
+    def _shed(self) -> None:
+        """Refuse now what would only wait for its deadline, and so keep others past theirs."""
+        self.waiting, late = self.waiting[: self._pace.room], self.waiting[self._pace.room :]
+        for job in late:
+            if job.has_begun():
+                self.waiting.append(job)
+            else:
+                del job.link.jobs[job.stream]
+                job.link.fail(job.stream, Failure(429, QUEUE_FULL))
+        for link in self.links:
+            link.flush()
 
     def _run(self, batch: list[Job]) -> list[Result]:
         signal.alarm(self.timeout_s + HANG_GRACE_S)
@@ -173,6 +195,7 @@ class Replica(Listener):
         seconds = time.monotonic() - started
         self._slow = seconds > self._slow_s
         self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
+        self._pace.note(batch, started, seconds, self.timeout_s)
         signal.alarm(0)
         return results
 

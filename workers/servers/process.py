@@ -6,6 +6,7 @@ import ipaddress
 import os
 import shutil
 import socket
+import stat
 import subprocess
 import time
 from collections.abc import Callable
@@ -15,15 +16,13 @@ from pathlib import Path
 import psutil
 
 from workers.errors import Unservable
-from workers.orders import Serve
+from workers.orders import THREAD_CAPS, Serve
 from workers.servers import spec as specs
 from workers.servers.spec import HttpGet, Probe, Server
 
 START_POLL_S = 0.05
 STOP_S = 10
 ANY_ADDRESS = "ROOST_ANY_ADDRESS"
-
-_SIZES_OF_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class ServerProcess:
@@ -42,13 +41,15 @@ class ServerProcess:
         else:
             # Versions share their artifacts, and a command may write beside its code.
             shutil.copytree(order.artifact, self._folder, dirs_exist_ok=True)
-            path = os.pathsep.join([str(Path(server.python).parent), os.environ.get("PATH", "")])
+            for path in Path(self._folder).rglob("*"):
+                path.chmod(path.stat().st_mode | stat.S_IWUSR)
+            search = os.pathsep.join([str(Path(server.python).parent), os.environ.get("PATH", "")])
             self._environment |= {
-                "PATH": path,
+                "PATH": search,
                 "PYTHONDONTWRITEBYTECODE": "1",
                 "PYTHONUNBUFFERED": "1",
             }
-            self._environment |= dict.fromkeys(_SIZES_OF_POOLS, str(order.threads)) | self.variables
+            self._environment |= dict.fromkeys(THREAD_CAPS, str(order.threads)) | self.variables
         line = specs.command_line(server, self.variables, self._name, self.port, order.artifact)
         try:
             self._process = subprocess.Popen(line, cwd=self._folder, env=self._environment)

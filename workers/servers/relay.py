@@ -47,7 +47,7 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     assert order.server is not None
     process = ServerProcess(order, order.server)
     process.wait_until_ready()
-    relay, stopping = Relay(order, process), threading.Event()
+    relay, stopping = Relay(order, process, report), threading.Event()
     ready = Ready(relay.asker.explanations.settled)
 
     def watch(work: Callable[[], None]) -> None:
@@ -70,8 +70,10 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
 
 
 class Relay(Listener):
-    def __init__(self, order: Serve, process: ServerProcess) -> None:
-        super().__init__()
+    def __init__(
+        self, order: Serve, process: ServerProcess, report: Callable[[Report], None]
+    ) -> None:
+        super().__init__(report)
         self.upstream = Upstream(process.port)
         self._route = process.variables["AIP_PREDICT_ROUTE"]
         self.asker = Asker(order, process.port, self._route)
@@ -105,7 +107,7 @@ class RelayLink(OpenLink):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._relay.links.add(self)
+        self._relay.greet(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         for stream in list(self.open):

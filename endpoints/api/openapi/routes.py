@@ -32,6 +32,7 @@ class Route(NamedTuple):
 _P = "/v1/projects/{project}/locations/{location}"
 _M, _E, _J = f"{_P}/models/{{model}}", f"{_P}/endpoints/{{endpoint}}", f"{_P}/batchPredictionJobs"
 _O, _B = f"{_P}/operations/{{operation}}", "/storage/v1/b/{bucket}"
+_R, _ROLLOUT = f"{_E}/rollouts", named("Rollout")
 _MODEL, _ENDPOINT, _JOB, _OPERATION = map(
     named, ("Model", "Endpoint", "BatchPredictionJob", "Operation")
 )
@@ -103,7 +104,17 @@ def routes() -> dict[str, list[Route]]:
                 record("lines", lines=listed(OBJECT)),
                 query="after deployedModelId",
             ),
+            _list(f"{_E}/requests", "Read its request log", "requests", OBJECT),
+            Route("delete", f"{_E}/requests", "Empty that"),
             Route("delete", _E, "Delete an endpoint", _OPERATION),
+        ],
+        "Rollouts": [
+            Route("post", _R, "Start one", _ROLLOUT, of_message(requests.StartRollout())),
+            _list(_R, "List them", "rollouts", _ROLLOUT),
+            Route("get", f"{_R}/{{rollout}}", "Get one, with its evidence", _ROLLOUT),
+            Route("post", f"{_R}/{{rollout}}:promote", "Promote its candidate now", _ROLLOUT),
+            Route("post", f"{_R}/{{rollout}}:rollBack", "Roll it back", _ROLLOUT),
+            Route("post", f"{_E}:undo", "Undo the last change of traffic", _ENDPOINT),
         ],
         "Batch jobs": [
             Route("post", _J, "Start a job", _JOB, of_message(batch_requests.BatchJob())),
@@ -173,7 +184,19 @@ def routes() -> dict[str, list[Route]]:
                 "post", "/v1/keys", "Create a key", named("Key"), of_message(requests.CreateKey())
             ),
             Route("get", "/v1/keys", "List keys", record("keys", keys=listed(named("Key")))),
+            Route(
+                "patch",
+                "/v1/keys/{key}",
+                "Limit it",
+                named("Key"),
+                of_message(requests.UpdateKey()),
+            ),
             Route("delete", "/v1/keys/{key}", "Delete a key"),
+            _list("/v1/workers", "List workers", "workers", OBJECT),
+            Route("get", "/v1/workers/{worker}", "Get a worker"),
+            Route("post", "/v1/workers/{worker}:drain", "Move its replicas to others"),
+            Route("post", "/v1/workers/{worker}:resume", "Let it take work again"),
+            _list("/v1/audit", "Read the audit record", "records", OBJECT),
             Route("get", "/v1/addresses", "Where to call over TLS", record(https=TEXT, grpc=TEXT)),
             Route("get", "/metrics", "Prometheus's metrics", BYTES),
             Route("get", "/healthz", "Whether the gateway is alive", needs_key=False),

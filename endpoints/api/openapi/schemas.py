@@ -54,6 +54,8 @@ def _of_field(field: Any) -> Schema:
             return TEXT | limits(maxLength="max_length")
         case serializers.IntegerField():
             return INTEGER | limits(minimum="min_value", maximum="max_value")
+        case serializers.FloatField():
+            return NUMBER | limits(minimum="min_value", maximum="max_value")
         case serializers.BooleanField():
             return FLAG
         case serializers.ListField():
@@ -127,6 +129,9 @@ def components() -> dict[str, Schema]:
         ),
         "Operation": record(
             "name", "done", name=TEXT, done=FLAG, metadata=OBJECT, response=OBJECT, error=status
+        ),
+        "Rollout": record(
+            "name", "state", name=TEXT, state=TEXT, reason=TEXT, rules=OBJECT, steps=listed(OBJECT)
         ),
         "Key": _resource(requests.CreateKey(), secret=TEXT),
         "Object": record(

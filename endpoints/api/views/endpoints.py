@@ -1,19 +1,17 @@
-import re
-
 from django.db.models import prefetch_related_objects
+from msgspec.structs import replace
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from endpoints import models
-from endpoints.api import requests
+from endpoints.api import deployed_models, requests
 from endpoints.api.base import View, started
 from endpoints.api.listing import Listing
-from endpoints.api.messages import camel_case, read_mask
+from endpoints.api.messages import read_mask
 from endpoints.api.replies import ENDPOINT_PREFETCH, show_endpoint, show_log_line
-from endpoints.errors import invalid
 from endpoints.names import new_id, parse_version_name
 from endpoints.policies.access import Action, authorise
-from endpoints.services import deployments, endpoints
+from endpoints.services import deployments, endpoints, rollouts
 
 ENDPOINTS = Listing(
     "endpoints",
@@ -30,18 +28,17 @@ _BLANKS = {
     "traffic_split": {},
     "client_connection_config": {"inference_timeout": models.Endpoint().timeout_s},
     "public": False,
+    "predict_request_response_logging_config": {"enabled": False},
+    "request_log_days": models.Endpoint().log_days,
+    "rate_limit": 0,
+    "sticky_header": "",
+    "follows": "",
 }
-_MUTABLE = re.compile(r"(?:dedicated|automatic)_resources(?:\.(min|max)_replica_count)?")
 
 
 def _shown(endpoint: models.Endpoint) -> Response:
     prefetch_related_objects([endpoint], *ENDPOINT_PREFETCH)
     return Response(show_endpoint(endpoint))
-
-
-def _replica_range(fields: dict[str, int]) -> dict[str, int]:
-    least = fields.get("min_replica_count", 1)
-    return {"min_replicas": least, "max_replicas": fields.get("max_replica_count") or max(1, least)}
 
 
 class Endpoints(View):
@@ -83,38 +80,31 @@ class Endpoint(View):
 class DeployModel(View):
     def post(self, request: Request, endpoint: str, **_: str) -> Response:
         body = requests.DeployModel.read(request.data)
-        fields = body["deployed_model"]
-        given = {
-            "deployed_model_id": fields.get("id"),
-            "display_name": fields.get("display_name"),
-            "machine_type": fields.get("machine_type"),
-            "memory_limit_mb": fields.get("memory_limit_mb"),
-            "explanation_spec": fields.get("explanation_spec"),
-            "disable_explanations": fields.get("disable_explanations"),
-        }
-        operation = deployments.deploy(
-            self.parent,
-            endpoint,
-            self.api_version,
-            version_name=parse_version_name(fields["model"]),
-            values={name: value for name, value in given.items() if value} | _replica_range(fields),
-            split=body["traffic_split"],
+        fields, place = body["deployed_model"], (self.parent, endpoint, self.api_version)
+        name, values = parse_version_name(fields["model"]), deployed_models.values_of(fields)
+        if not (options := fields.get("rollout_options")):
+            split = body["traffic_split"]
+            return started(
+                deployments.deploy(*place, version_name=name, values=values, split=split)
+            )
+        # Google's SDK sends a split too, which leaves the new model nothing and is not meant.
+        rollout = rollouts.start(
+            *place,
+            version_name=name,
+            values=values,
+            replaces=options["previous_deployed_model"],
+            rules=replace(rollouts.UNATTENDED, **{"undeploy_current": True, **options["rules"]}),
         )
-        return started(operation)
+        assert rollout.operation is not None
+        return started(rollout.operation)
 
 
 class MutateDeployedModel(View):
     def post(self, request: Request, endpoint: str, **_: str) -> Response:
         body = requests.MutateDeployedModel.read(request.data)
         fields = body["deployed_model"]
-        asked = _replica_range(fields)
-        values: dict[str, int] = {}
-        for path in read_mask(body["update_mask"] or self.query("updateMask", "update_mask")):
-            if not (found := _MUTABLE.fullmatch(path)):
-                raise invalid(
-                    f"updateMask: only replica counts can change, not {camel_case(path)}."
-                )
-            values |= {name: n for name, n in asked.items() if name.startswith(found[1] or "")}
+        mask = read_mask(body["update_mask"] or self.query("updateMask", "update_mask"))
+        values = deployed_models.mutation_of(fields, mask)
         return started(
             deployments.mutate(self.parent, endpoint, self.api_version, fields["id"], values)
         )
@@ -133,6 +123,11 @@ class UndeployModel(View):
             body["traffic_split"],
         )
         return started(operation)
+
+
+class Undo(View):
+    def post(self, request: Request, endpoint: str, **_: str) -> Response:
+        return _shown(rollouts.undo(self.parent, endpoint))
 
 
 class Logs(View):

@@ -14,7 +14,7 @@ class Ready(APIView):
     """Whether a deploy would work now. It needs no key."""
 
     def get(self, request: Request) -> Response:
-        if not fleet.live_workers().filter(warm=True).exists():
+        if not fleet.open_workers().filter(warm=True).exists():
             raise ApiError(Code.UNAVAILABLE, "No worker is ready.")
         return Response({"status": "ready"})
 

@@ -24,6 +24,11 @@ class Keys(View):
 
 
 class Key(View):
+    def patch(self, request: Request, name: str) -> Response:
+        return Response(
+            show_key(keys.set_rate_limit(name, **requests.UpdateKey.read(request.data)))
+        )
+
     def delete(self, request: Request, name: str) -> Response:
         keys.delete(name)
         return Response({})

@@ -8,7 +8,7 @@ from endpoints.api.base import View
 from endpoints.api.listing import Listing
 from endpoints.api.replies import show_operation
 from endpoints.errors import not_found
-from endpoints.services import deployments, imports, operations
+from endpoints.services import cancelling, operations
 
 OPERATIONS = Listing("operations", show_operation, filters={"done": "done"}, default_order="-pk")
 MAX_WAIT_S = 30
@@ -54,8 +54,5 @@ class WaitOperation(OperationsView):
 
 class CancelOperation(OperationsView):
     def post(self, request: Request, **_: str) -> Response:
-        operation = self.find()
-        (imports if operation.kind == operation.Kind.UPLOAD_MODEL else deployments).cancel(
-            operation
-        )
+        cancelling.cancel(self.find())
         return Response({})

@@ -1,15 +1,13 @@
 """The part of Cloud Storage's JSON API that Google's SDK uses, over the staging buckets."""
 
-import base64
+import asyncio
 import io
 import json
 import re
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
-from pathlib import Path
+from contextlib import closing
 from typing import IO, Any, cast
 
-import google_crc32c
 from django.http import HttpResponseBase, StreamingHttpResponse
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,29 +17,29 @@ from endpoints.api import requests
 from endpoints.api.base import View
 from endpoints.errors import ApiError, Code, invalid, not_found
 from endpoints.resources import timestamp
+from endpoints.services import audit
 
 MAX_MULTIPART_BYTES = 64 << 20
 MAX_METADATA_BYTES = 1 << 20
-_CHUNK_BYTES = 1 << 20
 
 
-def _show(bucket: str, name: str) -> dict[str, Any]:
-    found = staging.find_object(bucket, name).stat()
+def _show(found: staging.Object) -> dict[str, Any]:
     return {
         "kind": "storage#object",
-        "bucket": bucket,
-        "name": name,
-        "size": str(found.st_size),
-        "generation": str(found.st_mtime_ns // 1000),
-        "updated": timestamp(datetime.fromtimestamp(found.st_mtime, UTC)),
+        "bucket": found.bucket,
+        "name": found.name,
+        "size": str(found.size),
+        "generation": str(round(found.time.timestamp() * 1e6)),
+        "updated": timestamp(found.time),
     }
 
 
 def _check_generation(request: Request, bucket: str, name: str) -> None:
     """An object that does not exist has generation 0."""
-    exists = staging.path_of(f"{bucket}/{name}").is_file()
-    generation = _show(bucket, name)["generation"] if exists else "0"
-    if request.query_params.get("ifGenerationMatch", generation) != generation:
+    if (expected := request.query_params.get("ifGenerationMatch")) is None:
+        return
+    generation = _show(found)["generation"] if (found := staging.look_up(bucket, name)) else "0"
+    if expected != generation:
         problem = f"ifGenerationMatch is not the object's generation, {generation}."
         raise ApiError(Code.FAILED_PRECONDITION, problem, 412)
 
@@ -49,13 +47,14 @@ def _check_generation(request: Request, bucket: str, name: str) -> None:
 class Buckets(View):
     def post(self, request: Request) -> Response:
         name = requests.Bucket.read(request.data)["name"]
-        staging.path_of(name).mkdir(parents=True, exist_ok=True)
+        staging.create_bucket(name)
+        audit.record("CreateBucket", f"gs://{name}")
         return Response({"kind": "storage#bucket", "name": name})
 
 
 class Bucket(View):
     def get(self, request: Request, bucket: str) -> Response:
-        if not staging.path_of(bucket).is_dir():
+        if not staging.has_bucket(bucket):
             raise not_found(f"Bucket {bucket}")
         return Response({"kind": "storage#bucket", "name": bucket})
 
@@ -70,11 +69,11 @@ class Objects(View):
             end = name.find(delimiter, len(prefix)) if delimiter else -1
             return name if end < 0 else name[: end + len(delimiter)]
 
-        names = set(staging.names_in(bucket, prefix))
+        names = {found.name: found for found in staging.objects_in(bucket, prefix)}
         entries = sorted(each for each in set(map(entry, names)) if each > query["page_token"])
         page = {
             "kind": "storage#objects",
-            "items": [_show(bucket, each) for each in entries[:size] if each in names],
+            "items": [_show(names[each]) for each in entries[:size] if each in names],
             "prefixes": [each for each in entries[:size] if each not in names],
         }
         return Response(page | ({"nextPageToken": entries[size - 1]} if entries[size:] else {}))
@@ -82,9 +81,9 @@ class Objects(View):
 
 class Object(View):
     def get(self, request: Request, bucket: str, name: str) -> HttpResponseBase:
+        size = (found := staging.find_object(bucket, name)).size
         if request.query_params.get("alt") != "media":
-            return Response(_show(bucket, name))
-        size = (path := staging.find_object(bucket, name)).stat().st_size
+            return Response(_show(found))
         span = re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", request.headers.get("Range", ""))
         start, end = (int(span[1]), min(int(span[2] or size) + 1, size)) if span else (0, size)
         if span and start >= end:
@@ -92,7 +91,7 @@ class Object(View):
         headers = {"Content-Length": str(end - start), "Content-Security-Policy": "sandbox"}
         headers |= {"Content-Range": f"bytes {start}-{end - 1}/{size}"} if span else {}
         return StreamingHttpResponse(
-            _chunks(path, start, end),
+            _chunks(found, start, end),
             "application/octet-stream",
             206 if span else 200,
             headers=headers,
@@ -100,15 +99,15 @@ class Object(View):
 
     def delete(self, request: Request, bucket: str, name: str) -> Response:
         _check_generation(request, bucket, name)
-        staging.remove(bucket, staging.find_object(bucket, name))
+        staging.remove(bucket, staging.find_object(bucket, name).name, with_contents=False)
+        audit.record("DeleteObject", f"gs://{bucket}/{name}"[:400])
         return Response(status=204)
 
 
-async def _chunks(path: Path, start: int, end: int) -> AsyncIterator[bytes]:
+async def _chunks(found: staging.Object, start: int, end: int) -> AsyncIterator[bytes]:
     """Django would gather all of a plain iterator before it sent any."""
-    with path.open("rb") as file:
-        file.seek(start)
-        while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+    with closing(staging.read(found, start, end)) as chunks:
+        while chunk := await asyncio.to_thread(next, chunks, b""):
             yield chunk
 
 
@@ -147,23 +146,15 @@ class UploadObject(View):
         upload = staging.Upload(upload_id)
         if span[1]:
             upload.write(int(span[1]), cast(IO[bytes], request._request))
-        if header is None or str(upload.size) == span[2]:
+        if str(size := upload.size) == span[2] or header is None:
             return _finished(upload, None)
-        return Response(
-            {}, 308, headers={"Range": f"bytes=0-{upload.size - 1}"} if upload.size else {}
-        )
+        return Response({}, 308, headers={"Range": f"bytes=0-{size - 1}"} if size else {})
 
 
 def _finished(upload: staging.Upload, expected: object) -> Response:
-    checksum = google_crc32c.Checksum()
-    with upload.content.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            checksum.update(chunk)
-    crc32c = base64.b64encode(checksum.digest()).decode()
-    if expected not in (None, crc32c):
-        upload.discard()
-        raise invalid("The object's crc32c is not the one that came with it.")
-    return Response(_show(*upload.finish()) | {"crc32c": crc32c})
+    found, crc32c = upload.finish(expected)
+    audit.record("UploadObject", f"gs://{found.bucket}/{found.name}"[:400], size=found.size)
+    return Response(_show(found) | {"crc32c": crc32c})
 
 
 def _metadata(text: bytes) -> dict[str, Any]:

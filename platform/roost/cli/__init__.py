@@ -4,7 +4,19 @@ import sys
 
 import click
 
-from roost.cli import batch, deploy, keys, predict, resources, serve, tfserving, traffic
+from roost.cli import (
+    batch,
+    cluster,
+    deploy,
+    keys,
+    predict,
+    replay,
+    resources,
+    rollout,
+    serve,
+    tfserving,
+    traffic,
+)
 from workers.lifeline import die_when_closed
 
 
@@ -17,6 +29,19 @@ def main(lifeline: bool) -> None:
         die_when_closed(sys.stdin.fileno())
 
 
-for module in (serve, tfserving, deploy, predict, batch, traffic, resources, keys):
+_MODULES = (
+    serve,
+    tfserving,
+    deploy,
+    rollout,
+    replay,
+    predict,
+    batch,
+    traffic,
+    resources,
+    keys,
+    cluster,
+)
+for module in _MODULES:
     for command in module.COMMANDS:
         main.add_command(command)

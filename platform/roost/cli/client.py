@@ -155,7 +155,7 @@ class Client:
         """Wait for an operation, and return its result."""
         try:
             while not operation["done"]:
-                operation = self._wait(operation["name"])
+                operation = self.patiently("POST", f"{operation['name']}:wait", {})
         except KeyboardInterrupt:
             self.call("POST", f"{operation['name']}:cancel", {})
             raise
@@ -167,15 +167,16 @@ class Client:
         response: Json = operation["response"]
         return response
 
-    def _wait(self, name: str) -> Json:
+    def patiently(self, method: str, name: str, body: Json | None = None) -> Json:
+        """For a call that only asks how some work is going."""
         deadline = None
         while True:
             try:
-                return self.call("POST", f"{name}:wait", {})
+                return self.call(method, name, body)
             except (Refused, Unreachable) as error:
                 deadline = deadline or time.monotonic() + OUTAGE_S
                 if error.status not in (500, 503) or time.monotonic() > deadline:
-                    later = f"It may still end. See: roost operations describe {name}"
+                    later = f"The work may still go on: {name.removesuffix(':wait')}"
                     raise click.ClickException(f"{error.message}\n{later}") from None
                 time.sleep(0.5)
 

@@ -12,7 +12,7 @@ from roost.cli.resources import show_list
 
 @click.group()
 def keys() -> None:
-    """Create, list and delete keys."""
+    """Create, list, update and delete keys."""
 
 
 @keys.command()
@@ -25,13 +25,18 @@ def keys() -> None:
     help="A caller predicts, a viewer reads, and an admin does everything.",
 )
 @click.option("--endpoint", "endpoints", multiple=True, help="Only this endpoint. Repeatable.")
+@click.option("--rate-limit", type=click.IntRange(0), default=0, help="Predictions a second.")
 @with_client
-def create(client: Client, name: str, role: str, endpoints: tuple[str, ...]) -> None:
+def create(
+    client: Client, name: str, role: str, endpoints: tuple[str, ...], rate_limit: int
+) -> None:
     """Print a new key, which cannot be shown again. With --project, it is for that project only."""
     source = click.get_current_context().get_parameter_source("project")
     scoped = endpoints or source is click.core.ParameterSource.COMMANDLINE
     scope = {"project": client.parent.project, "endpoints": endpoints} if scoped else {}
-    key = client.call("POST", "keys", {"name": name, "role": role, **scope})
+    key = client.call(
+        "POST", "keys", {"name": name, "role": role, "rateLimit": rate_limit, **scope}
+    )
     if client.as_json:
         show_json(key)
     else:
@@ -47,8 +52,19 @@ def list_keys(client: Client) -> None:
         "ROLE": lambda key: key["role"],
         "PROJECT": lambda key: key["project"] or "(all)",
         "ENDPOINTS": lambda key: ",".join(key["endpoints"]) or "(all)",
+        "RATE LIMIT": lambda key: f"{key['rateLimit']:,}/s" if key["rateLimit"] else "(none)",
     }
     show_list(client, client.pages("keys", "keys"), columns, "There are none.")
+
+
+@keys.command()
+@click.argument("name")
+@click.option("--rate-limit", type=click.IntRange(0), required=True, help="0 is any number.")
+@with_client
+def update(client: Client, name: str, rate_limit: int) -> None:
+    """Change how many predictions a second a key may ask for."""
+    key = client.call("PATCH", f"keys/{name}", {"rateLimit": rate_limit})
+    show_json(key) if client.as_json else say("Updated.")
 
 
 @keys.command()

@@ -8,6 +8,7 @@ import click
 
 from roost.cli.client import Client, Json, with_client
 from roost.cli.output import last_part, say, show_json, show_table
+from roost.cli.scaling import Duration
 
 _filter_option = click.option("--filter", "query", default="", help='Such as labels.team="risk".')
 _DEPLOY_FIRST = "There are none. Try: roost deploy FILE --endpoint NAME"
@@ -32,7 +33,7 @@ def _delete(client: Client, name: str) -> None:
 
 @click.group()
 def endpoints() -> None:
-    """List, describe and delete endpoints."""
+    """List, describe, update and delete endpoints."""
 
 
 def _serving(endpoint: Json) -> str:
@@ -64,6 +65,38 @@ def list_endpoints(client: Client, query: str) -> None:
 def describe_endpoint(client: Client, endpoint: str) -> None:
     """Print an endpoint, with its deployed models and their replicas."""
     show_json(client.call("GET", client.endpoint(endpoint)))
+
+
+@endpoints.command("update")
+@click.argument("endpoint")
+@click.option("--public/--private", default=None, help="Whether predictions need no key.")
+@click.option("--timeout", type=Duration(), help="For a prediction.")
+@click.option("--rate-limit", type=click.IntRange(0), help="Requests a second. 0 is any number.")
+@click.option("--sticky-header", metavar="NAME", help="Equal values get the same deployed model.")
+@click.option("--follow", metavar="MODEL@ALIAS", help="Roll out each version that this names.")
+@click.option("--log-requests", type=click.FloatRange(0, 1), help="The share to log. 0 is none.")
+@click.option("--log-days", type=click.IntRange(1), help="How long logged requests are kept.")
+@with_client
+def update_endpoint(
+    client: Client,
+    endpoint: str,
+    timeout: int | None,
+    follow: str | None,
+    log_requests: float | None,
+    log_days: int | None,
+    **values: Any,
+) -> None:
+    """Change an endpoint's settings. An empty text clears one."""
+    values |= {"follows": follow and client.model(follow), "request_log_days": log_days}
+    if timeout is not None:
+        values["client_connection_config"] = {"inference_timeout": f"{timeout}s"}
+    if log_requests is not None:
+        logging = {"enabled": bool(log_requests), "sampling_rate": log_requests}
+        values["predict_request_response_logging_config"] = logging
+    if not (given := {name: value for name, value in values.items() if value is not None}):
+        raise click.UsageError("Give an option to change.")
+    found = client.call("PATCH", client.endpoint(endpoint), given, updateMask=",".join(given))
+    show_json(found) if client.as_json else say("Updated.")
 
 
 @endpoints.command("delete")

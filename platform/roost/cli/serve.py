@@ -3,7 +3,8 @@
 import os
 import resource
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,21 @@ def set_up_process() -> None:
         raise click.ClickException(f"A setting is wrong: {error}") from None
 
 
+@contextmanager
+def refusals() -> Iterator[None]:
+    """What a user can mend gets a sentence, and no traceback."""
+    from django.db import OperationalError, ProgrammingError
+
+    from endpoints.errors import ApiError
+
+    try:
+        yield
+    except (OperationalError, ProgrammingError) as error:
+        raise click.ClickException(f"The database cannot be used: {error}") from None
+    except ApiError as error:
+        raise click.ClickException(error.message) from None
+
+
 @click.command()
 @with_home
 @_with_ports
@@ -88,17 +104,10 @@ def up(**options: Any) -> None:
 def migrate(new_admin_key: bool) -> None:
     """Prepare the database, the first key and the certificate. `up` does this itself."""
     set_up_process()
-    from django.db import OperationalError
-
-    from endpoints.errors import ApiError
     from roost import install
 
-    try:
+    with refusals():
         install.migrate(new_admin_key)
-    except OperationalError as error:
-        raise click.ClickException(f"The database cannot be used: {error}") from None
-    except ApiError as error:
-        raise click.ClickException(error.message) from None
     if new_admin_key:
         click.echo(f"The new key is in {Home.from_environment().token}")
 
@@ -127,31 +136,82 @@ def gateway(
         secure = listeners.listen(host, tls_port, "--tls-port")
         grpc = listeners.grpc_address(host, grpc_port, "--grpc-port")
     set_up_process()
+    from roost import install
     from roost.gateway import server
 
+    if not sockets:  # Else `roost up` has seen to it.
+        with refusals():
+            install.certify()
     server.run(name, plain, secure, grpc)
 
 
+def _with_door(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a listener, and the address at which gateways reach it."""
+
+    @click.option("--host", help="Where to listen for gateways. [default: only this home's]")
+    @click.option("--port", type=PORT, default=0, help="With --host. [default: any free one]")
+    @click.option(
+        "--advertise",
+        metavar="HOST",
+        help="Where gateways reach it. [default: its address that faces the database]",
+    )
+    @wraps(command)
+    def wrapper(name: str, host: str | None, port: int, advertise: str | None, **more: Any) -> None:
+        set_up_process()
+        from django.conf import settings
+
+        if host is None:
+            door = listeners.listen_locally(settings.SOCKETS, f"{command.__name__} {name}")
+        else:
+            listener = listeners.listen(host, port, "--port")
+            try:
+                own = advertise or listeners.host_facing(
+                    settings.DATABASES["default"].get("HOST") or "localhost"
+                )
+            except OSError as error:
+                raise click.ClickException(
+                    f"The database's host is out of reach: {error}"
+                ) from None
+            door = listener, listeners.address_of(listener, advertise or host, own)
+        with refusals():
+            command(name, *door, **more)
+
+    return wrapper
+
+
 @click.command()
 @with_home
 @_with_name
-def control(name: str) -> None:
+@_with_door
+def control(name: str, listener: socket.socket, address: str) -> None:
     """Run only the control plane."""
-    set_up_process()
     from roost import control
 
-    control.run(name)
+    control.run(name, listener, address)
 
 
 @click.command()
 @with_home
 @_with_name
-def worker(name: str) -> None:
+@_with_door
+@click.option("--cores", type=click.IntRange(1), help="[default: all that it may use]")
+@click.option(
+    "--memory",
+    type=click.IntRange(1),
+    envvar="ROOST_WORKER_MEMORY_MB",
+    metavar="MB",
+    help="For all its replicas. [default: four fifths of what it may use]",
+)
+def worker(
+    name: str, listener: socket.socket, address: str, cores: int | None, memory: int | None
+) -> None:
     """Run only a worker."""
-    set_up_process()
     from roost import worker
+    from workers.node import capacity
+    from workers.node.supervisor import Offer
 
-    worker.run(name)
+    cores, memory = cores or capacity.count_cores(), memory or capacity.replicas_memory_mb()
+    worker.run(Offer(name, cores, memory, listener, address))
 
 
 COMMANDS = [up, migrate, gateway, control, worker]

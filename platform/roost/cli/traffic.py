@@ -1,32 +1,17 @@
-"""The commands for what is already deployed: traffic, scale, undeploy and logs."""
+"""The commands for what is already deployed: traffic, undo, scale, undeploy and logs."""
 
 import json
 import re
 import time
-from typing import Any
 
 import click
 
-from endpoints.policies.placement import MAX_REPLICAS
 from endpoints.policies.traffic import share_out
 from roost.cli.client import Client, Json, with_client
 from roost.cli.output import last_part, progress, say, show_json, show_table
+from roost.cli.scaling import with_scaling
 
 FOLLOW_S = 0.5
-
-
-class ReplicaRange(click.ParamType[Json]):
-    name = "N|MIN:MAX"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Json:
-        if not (found := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", value)):
-            self.fail("give a count such as 2, or a range such as 1:4.", param, ctx)
-        least, most = int(found[1]), int(found[2] or found[1])
-        if not max(1, least) <= most <= MAX_REPLICAS:
-            self.fail(
-                f"the maximum must be 1 to {MAX_REPLICAS}, and at least the minimum.", param, ctx
-            )
-        return {"minReplicaCount": least, "maxReplicaCount": most}
 
 
 def show_deployed_models(endpoint: Json) -> None:
@@ -34,11 +19,17 @@ def show_deployed_models(endpoint: Json) -> None:
         "DEPLOYED MODEL": lambda d: d["id"],
         "VERSION": _version_of,
         "TRAFFIC": lambda d: f"{endpoint['trafficSplit'].get(d['id'], 0)}%",
-        "READY": lambda d: f"{d['status']['availableReplicaCount']}/{len(d['replicas'])}",
+        "READY": _readiness,
     }
     if any(deployed["status"]["message"] for deployed in endpoint["deployedModels"]):
-        columns["LAST FAILURE"] = lambda d: d["status"]["message"]
+        columns["PROBLEM"] = lambda d: d["status"]["message"]
     show_table(endpoint["deployedModels"], columns, "Nothing is deployed on this endpoint.")
+
+
+def _readiness(deployed: Json) -> str:
+    if {replica["state"] for replica in deployed["replicas"]} == {"asleep"}:
+        return "asleep"
+    return f"{deployed['status']['availableReplicaCount']}/{len(deployed['replicas'])}"
 
 
 def _show(client: Client, name: str) -> None:
@@ -83,16 +74,27 @@ def traffic(client: Client, endpoint: str, shares: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("endpoint")
-@click.argument("deployed_model", required=False)
-@click.option("--replicas", type=ReplicaRange(), required=True)
 @with_client
-def scale(client: Client, endpoint: str, deployed_model: str | None, replicas: Json) -> None:
-    """Change how many replicas a deployed model has."""
+def undo(client: Client, endpoint: str) -> None:
+    """Roll back the rollout that is running, or else the last change of traffic."""
+    client.call("POST", f"{client.endpoint(endpoint)}:undo", {})
+    _show(client, client.endpoint(endpoint))
+
+
+@click.command()
+@click.argument("endpoint")
+@click.argument("deployed_model", required=False)
+@with_scaling
+@with_client
+def scale(client: Client, endpoint: str, deployed_model: str | None, scaling: Json) -> None:
+    """Change how many replicas a deployed model has, and what decides that."""
+    if not scaling:
+        raise click.UsageError("Give --replicas or --target.")
     name = client.endpoint(endpoint)
     deployed_id = _resolve(client.call("GET", name), deployed_model)
     request = {
-        "deployedModel": {"id": deployed_id, "dedicatedResources": replicas},
-        "updateMask": "dedicatedResources",
+        "deployedModel": {"id": deployed_id, "dedicatedResources": scaling},
+        "updateMask": ",".join(f"dedicatedResources.{field}" for field in scaling),
     }
     with progress("Scaling"):
         client.finish(client.call("POST", f"{name}:mutateDeployedModel", request))
@@ -157,4 +159,4 @@ def logs(client: Client, endpoint: str, deployed_model_id: str | None, follow: b
         time.sleep(FOLLOW_S)
 
 
-COMMANDS = [traffic, scale, undeploy, logs]
+COMMANDS = [traffic, undo, scale, undeploy, logs]

@@ -1,11 +1,13 @@
 """The general HTTP front, as plain ASGI. It can answer any request."""
 
+from collections.abc import Awaitable, Callable
+
 import orjson
 
-from endpoints import staging
+from endpoints import metrics, staging
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.policies.access import Action, authorise
-from roost.gateway import metrics, statuses
+from roost.gateway import statuses
 from roost.gateway.bodies import BodyReader, chunks_of
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import (
@@ -27,7 +29,14 @@ _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
 
 
 class GatewayApp:
-    def __init__(self, dispatcher: Dispatcher, relay: Relay, max_body_bytes: int) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        relay: Relay,
+        report: Callable[[], Awaitable[None]],
+        max_body_bytes: int,
+    ) -> None:
+        self._report = report
         self._dispatcher = dispatcher
         self._relay = relay
         self._infer = Inference(dispatcher, max_body_bytes)
@@ -47,8 +56,8 @@ class GatewayApp:
                 await send_whole(send, reply)
             elif path == "/metrics":
                 authorise(self._dispatcher.grant_of(headers), Action.READ)
-                text = metrics.render(self._dispatcher.pools, self._dispatcher.refusals)
-                await send_whole(send, (200, _METRICS, text))
+                await self._report()  # So that the sum has all that this gateway has answered.
+                await self._relay.forward(scope, b"", send)
             elif path.startswith("/upload/"):
                 # Control would write the whole body to disk before it looked at the key.
                 authorise(self._dispatcher.grant_of(headers), Action.ADMINISTER)
@@ -80,7 +89,7 @@ class GatewayApp:
         if path == "/v1/models":
             return error_reply(invalid("Missing model name in request."), Errors.TEXT)
         if path.startswith("/v1/") and not path.startswith(
-            ("/v1/projects/", "/v1/keys", "/v1/addresses")
+            ("/v1/projects/", "/v1/keys", "/v1/addresses", "/v1/workers", "/v1/audit")
         ):
             return error_reply(malformed(scope), Errors.TEXT)
         return None

@@ -5,25 +5,28 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from endpoints.errors import ApiError, Code
+from endpoints.policies.load import LATENCY_BOUNDS_S
 from roost.gateway.http import Headers, Respond, Ticket, error_reply
-from roost.gateway.metrics import LATENCY_BOUNDS_S
 from roost.gateway.targets import Errors
 from workers.link import CANCEL, TAKEN
 
 if TYPE_CHECKING:
-    from roost.gateway.pools import Pool, ReplicaLink
+    from roost.gateway.links import ReplicaLink
+    from roost.gateway.pools import Pool
 
 
 class Call:
     __slots__ = (
+        "body",
         "deadline",
+        "has_streamed",
         "has_succeeded",
+        "is_repeated",
         "link",
         "on_chunk",
         "pool",
         "respond",
         "seconds",
-        "size",
         "started",
         "stream",
         "ticket",
@@ -36,15 +39,15 @@ class Call:
     seconds: float
     """How long the caller waited."""
 
-    def __init__(self, pool: "Pool", ticket: Ticket, size: int, respond: Respond) -> None:
+    def __init__(self, pool: "Pool", ticket: Ticket, body: bytes, respond: Respond) -> None:
         self.pool = pool
         self.ticket = ticket
-        self.size = size
+        self.body = body
         self.started = started = monotonic()
         self.deadline = started + ticket.timeout_s
         self.respond: Respond | None = respond
         self.link = None
-        self.has_succeeded = False
+        self.has_succeeded = self.has_streamed = self.is_repeated = False
 
     def answer(self, status: int, headers: Headers, body: bytes) -> None:
         """Only the first answer counts: a replica may reply after the deadline."""
@@ -52,10 +55,12 @@ class Call:
             self.respond = None
             respond(status, headers, body)
             self.seconds = seconds = monotonic() - self.started
-            counters = self.pool.counters
-            counters.statuses[status] += 1
-            counters.latencies[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
-            counters.seconds += seconds
+            load = self.pool.load
+            load.statuses[status] = load.statuses.get(status, 0) + 1
+            load.latencies[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
+            load.seconds += seconds
+            if (watch := self.ticket.watch) is not None:
+                watch.saw(self, status, headers, body)
 
     def succeed(self, status: int, head: bytes, body: bytes) -> None:
         """With the end of a reply, whatever its status: a user's server has its own."""

@@ -1,6 +1,5 @@
 """From what a target names to its route, and to the deployed model that it pins."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from endpoints.policies.access import Action, Grant, authorise
 from roost.gateway.pools import Pool
 from roost.gateway.routes import EndpointRow
 from roost.gateway.targets import Target
+from roost.gateway.watches import Watch
 
 
 class Route(NamedTuple):
@@ -19,15 +19,25 @@ class Route(NamedTuple):
     row: EndpointRow
     pools: dict[str, Pool]
     by_percent: list[Pool]
+    watch: Watch | None
 
 
 class Directory:
-    def __init__(self, routes: Mapping[str, Route], all_public: bool) -> None:
-        self._routes = routes
+    def __init__(self, all_public: bool) -> None:
         self._all_public = all_public
-        self._by_id: dict[tuple[str, str], list[Route]] = defaultdict(list)
-        for route in routes.values():
-            self._by_id[route.row.project, route.row.endpoint_id].append(route)
+        self._routes: dict[str, Route] = {}
+        self._by_id: dict[tuple[str, str], dict[str, Route]] = {}
+
+    def add(self, route: Route) -> None:
+        row = route.row
+        self._routes[row.name] = route
+        self._by_id.setdefault((row.project, row.endpoint_id), {})[row.location] = route
+
+    def remove(self, row: EndpointRow) -> None:
+        key = row.project, row.endpoint_id
+        del self._routes[row.name], self._by_id[key][row.location]
+        if not self._by_id[key]:
+            del self._by_id[key]
 
     def find(self, target: Target, grant: Grant | None) -> Route:
         """Only a caller who could use an endpoint learns that it does not exist."""
@@ -65,8 +75,8 @@ class Directory:
                 yield self.find(Target(name, "", http_method="GET"), grant)
 
     def _called(self, project: str, endpoint_id: str) -> list[Route]:
-        routes = self._by_id.get((project, endpoint_id), [])
-        return [route for route in routes if route.row.location == DEFAULT_LOCATION] or routes
+        routes = self._by_id.get((project, endpoint_id), {})
+        return [routes[DEFAULT_LOCATION]] if DEFAULT_LOCATION in routes else list(routes.values())
 
 
 def _project_of(grant: Grant | None) -> str:

@@ -1,13 +1,13 @@
 """Keys, routing and limits. Every front goes through here, so each exists once."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable
+import hashlib
 from random import random
 from time import monotonic
 
-from endpoints.errors import ApiError, invalid
-from endpoints.policies.access import Grant, key_digest
+from endpoints.errors import ApiError, Code, invalid
+from endpoints.policies.access import Grant, Role, key_digest
+from endpoints.policies.load import REFUSALS, Load
 from roost.gateway.calls import Call
 from roost.gateway.directory import (
     Directory,
@@ -17,16 +17,21 @@ from roost.gateway.directory import (
     without_traffic,
 )
 from roost.gateway.http import Reply, RequestHeaders, Respond, Ticket, credentials_of, error_reply
+from roost.gateway.limits import Bucket, Limits
+from roost.gateway.mirrors import Mirror
 from roost.gateway.monitoring import Monitor
 from roost.gateway.options import Options
 from roost.gateway.passing import Pairs, head_for_replica
 from roost.gateway.peeking import deployed_model_id_in
 from roost.gateway.pools import Pool
-from roost.gateway.routes import RouteTable
+from roost.gateway.reporter import Seen
+from roost.gateway.routes import Changes, EndpointRow
 from roost.gateway.targets import Target
+from roost.gateway.watches import PREDICTIONS, WATCHED, Logbook, Watch
 
 PIN_HEADER = b"x-vertex-ai-deployed-model-id"
 TIMEOUT_HEADER = b"x-server-timeout"
+REPLAY_HEADER = b"x-roost-replay"
 EXPIRY_S = 0.02
 """Deadlines are checked this often. A timer for each call would cost more than routing it."""
 
@@ -35,30 +40,59 @@ class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.monitor = Monitor() if options.monitoring_path else None
-        self.directory = Directory({}, options.all_public)
-        self.refusals: Counter[int] = Counter()
+        self.directory = Directory(options.all_public)
+        self.limits = Limits()
         self._grants: dict[str, Grant] = {}
-        self._pools: dict[int, Pool] = {}
+        self._routes: dict[int, Route] = {}
+        self._mirrors: dict[int, Mirror] = {}
+        self._logbook = Logbook()
+        self._refusals = Load()
         self._busy: set[Pool] = set()
+        self._used: set[Pool] = set()
+        """Since the last report."""
 
-    @property
-    def pools(self) -> Iterable[Pool]:
-        return self._pools.values()
+    def apply(self, changes: Changes) -> None:
+        if changes.grants is not None:
+            self._grants = changes.grants
+        # All out before any in, since a new endpoint may have a deleted one's name.
+        old = {pk: self._routes.pop(pk) for pk in changes.endpoints.keys() & self._routes.keys()}
+        for route in old.values():
+            self.directory.remove(route.row)
+        for pk, row in changes.endpoints.items():
+            pools = {p.row.pk: p for p in old[pk].pools.values()} if pk in old else {}
+            mirror = self._mirrors.pop(pk, None)
+            if row is not None:
+                self._routes[pk] = route = self._route(row, pools, mirror)
+                self.directory.add(route)
+            for undeployed in pools.values():
+                for call in undeployed.close():
+                    self._redirect(call, self._routes.get(pk))
 
-    def apply(self, table: RouteTable) -> None:
-        routes, pools = {}, {}
-        for name, endpoint in table.endpoints.items():
-            for deployed in endpoint.deployed:
-                if pool := self._pools.pop(deployed.pk, None):
-                    pool.update(endpoint, deployed)
-                pools[deployed.pk] = pool or Pool(name, endpoint, deployed)
-            own = {deployed.deployed_model_id: pools[deployed.pk] for deployed in endpoint.deployed}
-            by_percent = [own[key] for key, share in endpoint.split.items() for _ in range(share)]
-            routes[name] = Route(endpoint, own, by_percent)
-        for undeployed in self._pools.values():
-            undeployed.connect(frozenset())
-        self._grants, self._pools = table.grants, pools
-        self.directory = Directory(routes, self.options.all_public)
+    def _route(self, row: EndpointRow, earlier: dict[int, Pool], mirror: Mirror | None) -> Route:
+        """It takes the pools that it keeps out of `earlier`."""
+        pools = {}
+        for deployed in row.deployed:
+            if pool := earlier.pop(deployed.pk, None):
+                pool.update(row, deployed)
+            pools[deployed.deployed_model_id] = pool or Pool(row, deployed)
+        # Oldest first, so that a sticky caller only ever moves to the model whose share grows.
+        by_percent = [pool for key, pool in pools.items() for _ in range(row.split.get(key, 0))]
+        if (rollout := row.rollout) and {rollout.current_id, rollout.candidate_id} <= pools.keys():
+            if mirror is None or mirror.row != rollout:
+                sides = pools[rollout.current_id], pools[rollout.candidate_id]
+                mirror = Mirror(rollout, *sides, self._submit)
+            self._mirrors[row.pk] = mirror
+        mirror = self._mirrors.get(row.pk)
+        watch = Watch(row, self._logbook, mirror) if mirror or row.log_rate else None
+        return Route(row, pools, by_percent, watch)
+
+    def _redirect(self, call: Call, route: Route | None) -> None:
+        """A call that was waiting for a model to wake, which has been undeployed instead."""
+        if route and route.by_percent and not call.ticket.is_pinned:
+            call.pool = route.by_percent[int(random() * 100)]
+            self._submit(call)
+        else:
+            call.refuse(ApiError(Code.UNAVAILABLE, "The deployed model was undeployed."))
 
     def grant_of(self, headers: RequestHeaders) -> Grant | None:
         return self._grants.get(key_digest(credentials_of(headers)))
@@ -68,22 +102,41 @@ class Dispatcher:
 
     def admit(self, target: Target, headers: RequestHeaders, pairs: Pairs | None = None) -> Ticket:
         """Raise unless the request can be routed. It needs no body, so ask before reading one."""
-        route = self.find(target, headers)
-        by_percent, by_id = route.by_percent, route.pools if target.verb == "explain" else None
+        route = self.directory.find(target, grant := self.grant_of(headers))
+        row, by_percent, pinned = route.row, route.by_percent, None
+        by_id = route.pools if target.verb == "explain" else None
         if target.version or target.label:
-            by_percent = [pinned_by_version(route, target)] * 100
+            pinned = pinned_by_version(route, target)
         elif pin := target.deployed_model_id or headers.get(PIN_HEADER, b"").decode("latin-1"):
-            by_percent = [pinned_by_id(route.pools, pin)] * 100
-        if not (by_percent or by_id):
+            pinned = pinned_by_id(route.pools, pin)
+        elif by_percent and (sticky := headers.get(row.sticky_header)):
+            by_percent = [by_percent[_percentile(row.name, sticky)]] * 100
+        if not (pinned or by_percent or by_id):
             raise without_traffic(target)
-        timeout_s: float = route.row.timeout_s
+        timeout_s: float = row.timeout_s
         if self.options.rest_timeout_s and ".grpc." not in target.verb:
             timeout_s = min(timeout_s, self.options.rest_timeout_s)
         if TIMEOUT_HEADER in headers:
             timeout_s = min(timeout_s, _seconds(headers[TIMEOUT_HEADER]))
+        # A logged request comes again by Vertex's URL, which can name any project, with its verb.
+        replayed = headers.get(REPLAY_HEADER, b"").decode("latin-1")
+        if is_replay := replayed in PREDICTIONS and grant is not None and grant.role is Role.ADMIN:
+            target = target._replace(verb=replayed)
         return Ticket(
-            target, head_for_replica(target, headers, pairs), by_percent, timeout_s, by_id
+            target,
+            head_for_replica(target, headers, pairs),
+            [pinned] * 100 if pinned else by_percent,
+            timeout_s,
+            by_id,
+            is_pinned=pinned is not None,
+            buckets=() if is_replay else self._buckets(row, grant),
+            watch=route.watch if target.verb in WATCHED and not is_replay else None,
         )
+
+    def _buckets(self, row: EndpointRow, grant: Grant | None) -> tuple[Bucket, ...]:
+        rates = {f"key {grant.holder}": grant.rate_limit} if grant else {}
+        rates[f"endpoint {row.name}"] = row.rate_limit
+        return tuple(self.limits.bucket(holder, rate) for holder, rate in rates.items() if rate)
 
     def dispatch(self, ticket: Ticket, body: bytes, respond: Respond) -> Call | None:
         """`respond` is called exactly once, possibly before this returns."""
@@ -99,26 +152,53 @@ class Dispatcher:
                 return None
         if self.monitor is not None:
             respond = self.monitor.watch(ticket.target, respond)
-        pool = by_percent[int(random() * 100)]
-        if pool not in self._busy:
-            if not self._busy:
-                asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
-            self._busy.add(pool)
-        call = Call(pool, ticket, len(body), respond)
-        pool.submit(call, body)
+        call = Call(by_percent[int(random() * 100)], ticket, body, respond)
+        if ticket.buckets:
+            for bucket in ticket.buckets:
+                if not bucket.has_token():
+                    self._used.add(call.pool)
+                    call.refuse(bucket.refusal)
+                    return None
+            for bucket in ticket.buckets:
+                bucket.spend()
+        self._submit(call)
         return call
 
+    def _submit(self, call: Call) -> None:
+        if (pool := call.pool) not in self._busy:
+            if not self._busy:
+                asyncio.get_running_loop().call_later(EXPIRY_S, self._expire, monotonic())
+            self._busy.add(pool)
+        pool.submit(call)
+
     def refuse(self, error: ApiError, target: Target) -> Reply:
-        self.refusals[error.http_status] += 1
+        statuses = self._refusals.statuses
+        statuses[error.http_status] = statuses.get(error.http_status, 0) + 1
         return error_reply(error, target.errors)
 
-    def _expire(self) -> None:
+    def _expire(self, last: float) -> None:
         now = monotonic()
         for pool in list(self._busy):
-            pool.expire(now)
+            pool.expire(now, now - last)
+        self._used |= self._busy
         self._busy = {pool for pool in self._busy if pool.open_calls}
         if self._busy:
-            asyncio.get_running_loop().call_later(EXPIRY_S, self._expire)
+            asyncio.get_running_loop().call_later(EXPIRY_S, self._expire, now)
+
+    def take_seen(self) -> Seen:
+        """Since the last time."""
+        loads = {pool.row.pk: pool.take_load() for pool in self._used | self._busy}
+        if self._refusals.statuses:
+            loads[REFUSALS], self._refusals = self._refusals, Load()
+        self._used.clear()
+        tallies = [(m.row, tally) for m in self._mirrors.values() if (tally := m.take())]
+        return Seen(loads, tallies, self._logbook.take())
+
+
+def _percentile(endpoint: str, caller: bytes) -> int:
+    """The same on every gateway, and unrelated from one endpoint to the next."""
+    digest = hashlib.blake2b(endpoint.encode() + caller, digest_size=8).digest()
+    return int.from_bytes(digest) % 100
 
 
 def _seconds(header: bytes) -> float:

@@ -9,7 +9,9 @@ from endpoints.errors import ApiError
 from roost.gateway.targets import Errors, Target
 
 if TYPE_CHECKING:
+    from roost.gateway.limits import Bucket
     from roost.gateway.pools import Pool
+    from roost.gateway.watches import Watch
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -28,6 +30,10 @@ class Ticket(NamedTuple):
     timeout_s: float
     by_id: "dict[str, Pool] | None" = None
     """For a call whose body may name the deployed model."""
+    is_pinned: bool = False
+    buckets: "tuple[Bucket, ...]" = ()
+    """The rate limits that it is under."""
+    watch: "Watch | None" = None
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:

@@ -55,6 +55,13 @@ def head_for_replica(target: Target, headers: RequestHeaders, pairs: Pairs | Non
     return raw
 
 
+def headers_in(raw: bytes) -> dict[str, str]:
+    """Those that a replica was told of, for whoever would make the call again."""
+    verb, *values = CallHead.from_bytes(raw)
+    pairs = zip(_FIELDS.get(verb, _RAW[:1]), values, strict=False)
+    return {name.decode(): value for name, value in pairs if value}
+
+
 @lru_cache(maxsize=1024)
 def headers_from_replica(own: Headers, head: bytes) -> Headers:
     media_type, *lines = head.split(b"\n")

@@ -140,12 +140,16 @@ class QuickProtocol(GuardedProtocol):
             self.flow.pause_reading()
             self.pipeline.appendleft((cycle, app))
         else:
+            cycle.keep_alive &= not self._closing
             super()._start_asgi_task(cycle, app)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         if self._answering and self._call is not None:
             self._call.cancel()
+
+    def close_after_next_reply(self) -> None:
+        self._closing = True
 
     def shutdown(self) -> None:
         if self._answering or self._pieces:

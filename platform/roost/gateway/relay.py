@@ -1,26 +1,66 @@
 """Passes everything that is not inference to control."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import httpcore
 
 from endpoints.errors import ApiError, Code
 from roost.gateway.http import RequestHeaders, Scope, Send
 from roost.gateway.passing import HOP_BY_HOP
+from roost.listeners import split_address
+from workers.link import keep_alive
 
 MAX_CONNECTIONS = 256
 MAX_CONTROL_BODY_BYTES = 1 << 20
-_TIMEOUTS_S = {"pool": 5.0, "connect": 5.0, "write": 60.0, "read": 600.0}
+CONNECT_S = 1.0
+RESTART_S = 5.0
+"""How long a call waits for a control when none answers."""
+
+_TIMEOUTS_S = {"pool": 5.0, "write": 60.0, "read": 600.0}
 _FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
 
 
+class _AnyControl(httpcore.AnyIOBackend):
+    """Connects to the control that last answered, or else to another."""
+
+    def __init__(self) -> None:
+        self.addresses: list[str] = []
+
+    async def connect_tcp(self, *_: Any, **__: Any) -> httpcore.AsyncNetworkStream:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RESTART_S):
+                while True:
+                    for address in list(self.addresses):
+                        with suppress(*_FAILURES):
+                            return await self._connect(address)
+                    await asyncio.sleep(0.05)
+        raise httpcore.ConnectError
+
+    async def _connect(self, address: str) -> httpcore.AsyncNetworkStream:
+        if address.startswith("/"):
+            stream = await super().connect_unix_socket(address, CONNECT_S)
+        else:
+            stream = await super().connect_tcp(*split_address(address), CONNECT_S)
+            keep_alive(stream.get_extra_info("socket"))
+        self.addresses.sort(key=address.__ne__)
+        return stream
+
+
 class Relay:
-    def __init__(self, control_socket: str) -> None:
-        # A new Unix connection costs little, and can never be one that control has just closed.
+    def __init__(self) -> None:
+        self._controls = _AnyControl()
+        # A new connection costs little, and can never be one that control has just closed.
         self._connections = httpcore.AsyncConnectionPool(
-            uds=control_socket, max_connections=MAX_CONNECTIONS, max_keepalive_connections=0
+            network_backend=self._controls,
+            max_connections=MAX_CONNECTIONS,
+            max_keepalive_connections=0,
         )
+
+    def use(self, addresses: Iterable[str]) -> None:
+        self._controls.addresses = list(addresses)
 
     async def forward(self, scope: Scope, body: bytes | AsyncIterator[bytes], send: Send) -> None:
         headers = {name: value for name, value in scope["headers"] if name not in HOP_BY_HOP}

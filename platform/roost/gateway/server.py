@@ -4,14 +4,17 @@ import asyncio
 import gc
 import socket
 import ssl
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import uvicorn
 import uvloop
 from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db import connection
 from msgspec import json
 
 from endpoints.services import fleet
@@ -21,10 +24,14 @@ from roost.gateway.heads import PlainHeads
 from roost.gateway.options import Options, Tls
 from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
-from roost.gateway.routes import RouteFollower, RouteTable
+from roost.gateway.reporter import Reporter
+from roost.gateway.routes import Changes, RouteFollower
 from roost.listeners import BACKLOG
 
 SHUTDOWN_S = 30
+LINGER_S = 0.5
+
+T = TypeVar("T")
 
 _CORS = [
     ("Access-Control-Allow-Origin", "*"),
@@ -42,9 +49,9 @@ class Gateway(uvicorn.Server):
         self._routed = asyncio.Event()
         self._heads = PlainHeads(self._dispatcher)
         self._protocol = partial(QuickProtocol, self._dispatcher, self._heads)
-        self._relay = relay = Relay(str(settings.CONTROL_SOCKET))
+        self._relay = relay = Relay()
         config = uvicorn.Config(
-            GatewayApp(self._dispatcher, relay, settings.MAX_BODY_BYTES),
+            GatewayApp(self._dispatcher, relay, self._report, settings.MAX_BODY_BYTES),
             http=cast(Any, self._protocol),
             interface="asgi3",
             lifespan="off",
@@ -61,15 +68,21 @@ class Gateway(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        loop = asyncio.get_running_loop()
+        self._loop = loop = asyncio.get_running_loop()
+        dispatcher = self._dispatcher
         self._follower = RouteFollower(
             self._name,
-            lambda table: asyncio.run_coroutine_threadsafe(self._apply(table), loop).result(),
+            partial(self._on_loop, self._apply),
+            partial(self._on_loop, dispatcher.limits.count_gateways),
         )
+        self._reporter = Reporter(self._name, partial(self._on_loop, dispatcher.take_seen))
         self._follower.start()
+        self._reporter.start()
+        if settings.REDIS_URL:
+            self._sharing = asyncio.create_task(dispatcher.limits.share(settings.REDIS_URL))
         while not (self._routed.is_set() or self.should_exit):
             await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
-        if (options := self._dispatcher.options).grpc_addresses:
+        if (options := dispatcher.options).grpc_addresses:
             from roost.gateway.grpc import front, services  # They take 20 MB.
 
             offered = services.services(self._dispatcher, self._relay)
@@ -87,21 +100,53 @@ class Gateway(uvicorn.Server):
         )
         gc.freeze()
 
-    async def _apply(self, table: RouteTable) -> None:
-        self._dispatcher.apply(table)
-        self._heads.clear()
-        await asyncio.sleep(0)  # Links that the table dropped retire on the loop's next turn.
+    def _on_loop(self, work: Callable[..., T], *arguments: Any) -> T:
+        """For other threads, since only the loop may touch the dispatcher."""
+
+        async def run() -> T:
+            result = work(*arguments)
+            await asyncio.sleep(0)  # Links that were dropped retire on the loop's next turn.
+            return result
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _apply(self, changes: Changes) -> None:
+        self._dispatcher.apply(changes)
+        self._relay.use(changes.controls)
+        if changes.endpoints or changes.grants is not None:
+            self._heads.clear()
         self._routed.set()
+
+    async def _report(self) -> None:
+        def report() -> None:
+            with suppress(DatabaseError), closing(connection):
+                self._reporter.tick()
+
+        await asyncio.to_thread(report)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         stopping = [self._grpc.stop(SHUTDOWN_S)] if self._grpc else []
-        await asyncio.gather(super().shutdown(sockets), *stopping)
+        await asyncio.gather(self._stop_http(sockets), *stopping)
         await asyncio.to_thread(self._leave)
+
+    async def _stop_http(self, sockets: list[socket.socket] | None) -> None:
+        """To close a connection that is in use would race with its next request, and fail that."""
+        for server in self.servers:
+            server.close()
+        await asyncio.sleep(0.05)  # For those that have just been accepted.
+        for protocol in self.server_state.connections:
+            cast(QuickProtocol, protocol).close_after_next_reply()
+        deadline = time.monotonic() + LINGER_S
+        while self.server_state.connections and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        await super().shutdown(sockets)
 
     def _leave(self) -> None:
         self._follower.finish()
-        with suppress(DatabaseError):  # Else changes wait for this gateway until it seems dead.
-            fleet.forget_gateway(self._name)
+        self._reporter.finish()
+        with suppress(DatabaseError):
+            self._reporter.tick()
+            fleet.forget_gateway(self._name)  # Else changes wait for it until it seems dead.
 
 
 def run(name: str, plain: socket.socket, secure: socket.socket, grpc_address: str) -> None:

@@ -34,9 +34,9 @@ def versions_of(route: Route, target: Target) -> list[VersionStatus]:
         int(number): VersionStatus(int(number), state, Code[code] if code else None, message)
         for number, (state, code, message) in route.row.version_states.items()
     }
-    for deployed in sorted(route.row.deployed, key=lambda deployed: bool(deployed.addresses)):
+    for deployed in sorted(route.row.deployed, key=lambda deployed: deployed.is_available):
         number = int(deployed.version_id)
-        found[number] = VersionStatus(number, "AVAILABLE" if deployed.addresses else "LOADING")
+        found[number] = VersionStatus(number, "AVAILABLE" if deployed.is_available else "LOADING")
     wanted = [each for number, each in found.items() if target.version in ("", str(number))]
     if not wanted:
         raise directory.missing(target)
@@ -64,7 +64,9 @@ def model_status(route: Route, target: Target) -> Json:
 def model_ready(route: Route, target: Target) -> Json:
     pinned = target.version or target.label
     pools = [directory.pinned_by_version(route, target)] if pinned else route.by_percent
-    if not (pools and all(pool.links for pool in pools)):
+    if not (
+        pools and all(pool.links or (pool.row.idle_s and pool.row.is_available) for pool in pools)
+    ):
         raise ApiError(Code.UNAVAILABLE, f"Model {target.endpoint_id} is not ready.")
     return {"name": target.endpoint_id, "ready": True}
 
@@ -78,7 +80,7 @@ def repository_index(routes: Iterable[Route]) -> list[Json]:
         {
             "name": route.row.endpoint_id,
             "version": deployed.version_id,
-            "state": "READY" if deployed.addresses else "UNAVAILABLE",
+            "state": "READY" if deployed.is_available else "UNAVAILABLE",
         }
         for route in routes
         for deployed in route.row.deployed

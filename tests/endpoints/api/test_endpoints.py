@@ -82,7 +82,7 @@ def test_mutating(api):
     api.settle()
     assert replica_range(api) == (3, 5, 3)
     assert "less than" in str(mutate(api, "dedicatedResources.minReplicaCount", minReplicaCount=6))
-    assert "only replica counts" in str(mutate(api, "displayName"))
+    assert "only scaling" in str(mutate(api, "displayName"))
     assert replica_range(api) == (3, 5, 3)
 
 

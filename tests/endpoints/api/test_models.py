@@ -127,4 +127,4 @@ def test_lists_cost_the_same_queries_at_any_length(api, django_assert_num_querie
         api.deploy(name, name, "1")
     for path, queries in {"models": 5, "endpoints": 7, "operations": 2}.items():
         with django_assert_num_queries(queries):
-            api("GET", path)
+            assert api.send("GET", path).status_code == 200

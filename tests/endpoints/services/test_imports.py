@@ -25,7 +25,7 @@ def test_a_task_that_runs_twice_imports_once(api):
     operation = api.start_upload("m")
     first = imports.claim(operation.pk, api.worker.pk)
     assert imports.claim(operation.pk, api.worker.pk) is None
-    fleet.register_worker("worker", cores=2)
+    api.add_worker("worker")
     second = imports.claim(operation.pk, api.worker.pk)
     api.finish_import(first, "stale")
     assert not Version.objects.exists()
@@ -39,7 +39,7 @@ def test_an_import_that_keeps_killing_workers_is_given_up(api, monkeypatch):
     while imports.claim(operation.pk, api.worker.pk):
         Worker.objects.update(seen_time=long_ago)
         Operation.objects.update(update_time=long_ago)
-        fleet.register_worker("another", cores=2)
+        api.add_worker("another")
         imports.resend_lost()
     assert sent == [operation.pk] * imports.MAX_ATTEMPTS
     assert "3 times" in api("GET", f"/v1/{operation.name}")["error"]["message"]
@@ -89,4 +89,4 @@ def test_an_import_removes_only_the_upload_that_it_took(api):
     for name in ("mine/x", "mine/y"):
         stage("roost-uploads", name)
     api.upload("m", artifactUri="gs://roost-uploads/mine/x")
-    assert [path.name for path in staging.find("gs://roost-uploads/mine").iterdir()] == ["y"]
+    assert [found.name for found in staging.objects_in("roost-uploads", "")] == ["mine/y"]

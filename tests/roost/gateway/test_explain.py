@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.installation import eventually, unique
+from tests.support.installation import unique
+from tests.support.waiting import eventually
 
 ROW = [1.0, 2.0, 3.0]
 SPEC = {

@@ -10,7 +10,8 @@ import httpx
 import pytest
 
 from tests.support.environments import run_outside
-from tests.support.installation import Installation, eventually
+from tests.support.installation import Installation
+from tests.support.waiting import eventually
 
 LOAD_S = 120
 

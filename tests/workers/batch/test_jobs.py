@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from tests.support.environments import environment_with, run_outside
-from tests.support.installation import eventually
 from tests.support.models import dump, people, records, table
 from tests.support.toys import ECHO, EXIT, SLEEP
+from tests.support.waiting import eventually
 
 HEADER, ROW = "age,city,income,floor,member,plan\n", "30,Oslo,1,2,true,basic\n"
 

@@ -12,8 +12,8 @@ import sklearn
 from sklearn.linear_model import Ridge
 
 from tests.support.environments import environment_with
-from tests.support.installation import eventually
 from tests.support.models import dump, table
+from tests.support.waiting import eventually
 
 OLD_MODELS = """
     import json, joblib, numpy as np, pandas as pd, xgboost

@@ -9,8 +9,8 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.neighbors import KNeighborsRegressor
 
 from tests.support import graphs
-from tests.support.installation import eventually
 from tests.support.models import classes_of, dump, save_toy, table
+from tests.support.waiting import eventually
 
 
 def describe(roost, version):

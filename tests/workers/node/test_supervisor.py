@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from tests.support import toys
-from tests.support.installation import eventually, is_running
+from tests.support.installation import is_running
 from tests.support.models import save_toy
+from tests.support.waiting import eventually
 from tests.support.wire import steady_load
 
 
@@ -51,6 +52,7 @@ def test_a_plan_is_forked_and_callers_wait_for_its_restart(roost, classifier_ver
 
 def test_a_failed_deploy_leaves_traffic_as_it_was(roost, toy_version, tmp_path):
     endpoint = roost.serve(toy_version)
+    eventually(lambda: replica_of(roost, endpoint)["memoryMb"])
     before = roost.call("GET", f"endpoints/{endpoint}")
     version = roost.upload(save_toy(tmp_path / "toy", broken_if=str(tmp_path / "flag")))
     (tmp_path / "flag").touch()

@@ -8,7 +8,8 @@ from textwrap import dedent
 import httpx
 import pytest
 
-from tests.support.installation import eventually, unique
+from tests.support.installation import unique
+from tests.support.waiting import eventually
 
 PREDICTOR = """
     import asyncio, itertools, pathlib, time

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support.installation import eventually, unique
+from tests.support.installation import unique
+from tests.support.waiting import eventually
 from workers.errors import Unservable
 from workers.node.launching import find_engine
 from workers.servers.spec import expand

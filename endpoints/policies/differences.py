@@ -1,0 +1,167 @@
+"""How far one model's replies are from another's, from 0 (the same) to 1 (unrelated, or worse).
+
+It reads any JSON, so it knows no dialect. Texts, booleans and whole numbers are labels, which agree
+or do not. Other numbers are measured against how much they vary from row to row.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+MAX_VALUES = 2000
+"""Of one reply."""
+
+MAX_OUTPUTS = MAX_LABELS = 64
+MAX_COLUMNS = 16
+VARIED = 12
+"""With fewer distinct values than this, their spread says nothing of their scale."""
+
+FORM = "the form of the reply"
+_ENVELOPES = ("predictions", "outputs", "results", "result", "data", "choices")
+_OTHERS = ""
+
+
+class Numbers(Struct):
+    count: int = 0
+    total: float = 0
+    squares: float = 0
+    """These two are over both models' values."""
+    distance: float = 0
+    distinct: set[float] = set()
+
+    def add(self, current: float, candidate: float) -> None:
+        self.count += 1
+        self.total += current + candidate
+        self.squares += current * current + candidate * candidate
+        self.distance += (current - candidate) ** 2
+        if len(self.distinct) < VARIED:
+            self.distinct.add(current)
+
+    def merge(self, other: "Numbers") -> None:
+        self.count += other.count
+        self.total += other.total
+        self.squares += other.squares
+        self.distance += other.distance
+        self.distinct = set(islice(self.distinct | other.distinct, VARIED))
+
+    @property
+    def difference(self) -> float:
+        """Their mean squared distance, as a share of that between two values taken at random."""
+        scale = self.squares - self.total**2 / (2 * self.count)
+        if len(self.distinct) < VARIED:
+            are_shares = all(0 <= value <= 1 for value in self.distinct)
+            scale = max(scale, self.count / 2 if are_shares else self.squares / 8)
+        return min(1.0, self.distance / scale) if scale > 0 else float(self.distance > 0)
+
+
+class Labels(Struct):
+    given: dict[str, int] = {}
+    """By the current model's label."""
+    changed: dict[str, int] = {}
+
+    def add(self, label: str, given: int, changed: int) -> None:
+        if label not in self.given and len(self.given) >= MAX_LABELS:
+            label = _OTHERS
+        self.given[label] = self.given.get(label, 0) + given
+        self.changed[label] = self.changed.get(label, 0) + changed
+
+    def merge(self, other: "Labels") -> None:
+        for label, given in other.given.items():
+            self.add(label, given, other.changed[label])
+
+    @property
+    def difference(self) -> float:
+        return sum(self.changed.values()) / sum(self.given.values())
+
+    def by_label(self) -> Iterator[tuple[str, int, int]]:
+        return ((label, n, self.changed[label]) for label, n in self.given.items() if label)
+
+
+class Differences(Struct):
+    """By output. It stays small however many replies it has seen."""
+
+    replies: int = 0
+    numbers: dict[str, Numbers] = {}
+    labels: dict[str, Labels] = {}
+
+    def add(self, current: Any, candidate: Any) -> None:
+        """Two models' predictions for one request."""
+        self.replies += 1
+        is_alike = True
+        for output, ours, theirs in islice(_pairs(current, candidate, ""), MAX_VALUES):
+            kinds, output = (
+                {_kind(ours), _kind(theirs)},
+                ascii(output.strip(".")[:100])[1:-1] or "prediction",
+            )
+            if len(self.numbers) + len(self.labels) >= MAX_OUTPUTS and not (
+                output in self.numbers or output in self.labels
+            ):
+                output = "other outputs"
+            if float in kinds and kinds <= {int, float}:
+                self.numbers.setdefault(output, Numbers()).add(float(ours), float(theirs))
+            elif len(kinds) == 1 and kinds.isdisjoint({list, dict}):
+                label = ascii(ours)[:60]
+                self.labels.setdefault(output, Labels()).add(label, 1, repr(ours) != repr(theirs))
+            else:
+                is_alike = False
+        self.labels.setdefault(FORM, Labels()).add(_OTHERS, 1, not is_alike)
+
+    def merge(self, other: "Differences") -> None:
+        self.replies += other.replies
+        for output, numbers in other.numbers.items():
+            self.numbers.setdefault(output, Numbers()).merge(numbers)
+        for output, labels in other.labels.items():
+            self.labels.setdefault(output, Labels()).merge(labels)
+
+    def largest(self) -> tuple[float, str]:
+        outputs: list[tuple[str, Numbers | Labels]] = [*self.numbers.items(), *self.labels.items()]
+        found = ((each.difference, output) for output, each in outputs)
+        return max(found, key=lambda pair: pair[0], default=(0.0, ""))
+
+
+def predictions_in(reply: bytes) -> Any:
+    """Without what names the model or the request. Raises ValueError if it is not JSON."""
+    try:
+        found = json.loads(reply)
+    except RecursionError:
+        raise ValueError("It is nested too deeply.") from None
+    if type(found) is dict:
+        return next((found[key] for key in _ENVELOPES if key in found), found)
+    return found
+
+
+def _kind(value: Any) -> type:
+    """NaN, and what is too large to square, can only be the same or not."""
+    is_unmeasurable = type(value) in (int, float) and not abs(value) < 1e100
+    return str if is_unmeasurable else type(value)
+
+
+def _pairs(ours: Any, theirs: Any, output: str, depth: int = 0) -> Iterator[tuple[str, Any, Any]]:
+    """The values side by side. Where the forms part, the pair is of what is there."""
+    if depth > 32:
+        return
+    if type(ours) is type(theirs) is dict and ours.keys() == theirs.keys():
+        for key in ours:
+            yield from _pairs(ours[key], theirs[key], f"{output}.{key}", depth + 1)
+    elif type(ours) is type(theirs) is list and len(ours) == len(theirs):
+        for our, their in zip(ours, theirs, strict=True):
+            if _are_columns(our) and type(their) is list and len(our) == len(their):
+                names = (f"{output}[{column}]" for column in range(len(our)))
+                yield from zip(names, our, their, strict=True)
+            else:
+                yield from _pairs(our, their, output, depth + 1)
+    else:
+        yield output, ours, theirs
+
+
+def _are_columns(row: Any) -> bool:
+    """Several targets may each have their own scale. Probabilities share one."""
+    return (
+        type(row) is list
+        and 1 < len(row) <= MAX_COLUMNS
+        and all(type(value) is float for value in row)
+        and not all(0 <= value <= 1 for value in row)
+    )

@@ -1,0 +1,51 @@
+"""Carries out the scaling policy."""
+
+from collections import deque
+
+from django.db.models import F, Q
+
+from endpoints.models import DeployedModel
+from endpoints.policies import scaling
+from endpoints.policies.load import Load
+from endpoints.services import audit, revisions
+from endpoints.services.usage import Loads
+
+
+class Autoscaler:
+    """It remembers what was needed. A new one takes each present count to have been."""
+
+    def __init__(self) -> None:
+        self._needs: dict[int, deque[tuple[float, int]]] = {}
+
+    def scale(self, loads: Loads, now: float) -> None:
+        above_least = Q(target_replicas__gt=F("min_replicas")) & Q(target_replicas__gt=1)
+        rows = DeployedModel.objects.filter(
+            Q(pk__in=loads) | above_least,
+            state=DeployedModel.State.SERVING,
+            max_replicas__gt=F("min_replicas"),
+        ).only("state", "target_replicas", *DeployedModel.SCALING)
+        self._needs = {
+            row.pk: self._needs.get(row.pk) or deque([(now, row.target_replicas)]) for row in rows
+        }
+        for row in rows:
+            needs = self._needs[row.pk]
+            needs.append((now, scaling.needed(loads.get(row.pk, Load()), row.metric_targets)))
+            while now - needs[0][0] > scaling.SETTLE_S:
+                needs.popleft()
+            settle_s = min(scaling.SETTLE_S, row.idle_s) if row.sleeps else scaling.SETTLE_S
+            if (target := row.bounded(scaling.target(needs, now, settle_s))) != row.target_replicas:
+                _set_target(row.pk, target)
+
+
+def _set_target(deployed_pk: int, target: int) -> None:
+    with revisions.change():
+        if deployed := DeployedModel.objects.filter(pk=deployed_pk).first():
+            before, deployed.target_replicas = deployed.target_replicas, target
+            deployed.save()
+            audit.record(
+                "Autoscale",
+                deployed.endpoint.name,
+                deployedModelId=deployed.deployed_model_id,
+                replicas=deployed.target_replicas,
+                before=before,
+            )

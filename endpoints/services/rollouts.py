@@ -1,0 +1,277 @@
+"""Rollouts. A call starts or ends one, and `advance` takes it from step to step."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec import convert, to_builtins
+from msgspec.structs import replace
+
+from endpoints.errors import ApiError, Code, failed_precondition, not_found
+from endpoints.models import DeployedModel, Endpoint, Operation, Rollout
+from endpoints.names import Parent, VersionName, parse_version_name
+from endpoints.policies import rollouts, traffic
+from endpoints.policies.rollouts import Rules, Tally, Verdict
+from endpoints.services import audit, deployments, edits, endpoints, operations, revisions, versions
+
+logger = logging.getLogger(__name__)
+
+ROLLOUTS_KEPT = 100
+"""For each endpoint."""
+
+UNATTENDED = Rules(min_samples=0)
+"""For a rollout that nobody watches: a quiet endpoint must not hold it up."""
+
+State = Rollout.State
+_INHERITED = (*DeployedModel.SCALING, "target_replicas", "machine_type", "memory_limit_mb")
+
+
+def active() -> QuerySet[Rollout]:
+    return Rollout.objects.filter(state__in=Rollout.ACTIVE)
+
+
+def find(endpoint: Endpoint, rollout_id: str) -> Rollout:
+    if not (rollout := endpoint.rollouts.filter(rollout_id=rollout_id).first()):
+        raise not_found(f"Rollout {rollout_id} of {endpoint.name}")
+    return rollout
+
+
+def start(
+    parent: Parent,
+    endpoint_id: str,
+    api_version: str,
+    *,
+    version_name: VersionName,
+    values: Mapping[str, Any],
+    replaces: str,
+    rules: Rules,
+) -> Rollout:
+    """The candidate is deployed as the model that it replaces is, but for `values`."""
+    with revisions.change():
+        endpoint = endpoints.find(parent, endpoint_id)
+        if running := active().filter(endpoint=endpoint).first():
+            raise failed_precondition(f"{running.name} has not ended: promote it, or roll it back.")
+        current = deployments.find(endpoint, replaces or _busiest(endpoint))
+        inherited = {field: getattr(current, field) for field in _INHERITED}
+        operation = deployments.deploy(
+            parent,
+            endpoint_id,
+            api_version,
+            version_name=version_name,
+            values=inherited | dict(values),
+            split={},
+        )
+        candidate = operation.deployed_model
+        assert candidate is not None
+        rollout = endpoint.rollouts.create(
+            operation=operation,
+            current_id=current.deployed_model_id,
+            current_version=current.version.name,
+            candidate_id=candidate.deployed_model_id,
+            candidate_version=candidate.version.name,
+            asked_rules=to_builtins(replace(rules, steps=(0,)) if rules.shadow else rules),
+            reason="The candidate is starting.",
+        )
+        audit.record("StartRollout", rollout.name, **rollout.asked_rules)
+        old = endpoint.rollouts.order_by("-pk").values_list("pk", flat=True)[ROLLOUTS_KEPT:]
+        Rollout.objects.filter(pk__in=list(old)).delete()
+    return rollout
+
+
+def _busiest(endpoint: Endpoint) -> str:
+    if not (shares := traffic.shares(endpoint.traffic_split)):
+        raise failed_precondition(
+            f"Nothing takes traffic on {endpoint.name} to compare with: deploy the model instead."
+        )
+    return max(shares, key=shares.__getitem__)
+
+
+def add_tally(rollout_pk: int, step: int, tally: Tally) -> None:
+    with transaction.atomic():
+        rows = Rollout.objects.filter(pk=rollout_pk, step=step, state=State.RUNNING)
+        if rollout := rows.select_for_update().first():
+            (total := convert(rollout.tally, Tally)).merge(tally)
+            rows.update(tally=to_builtins(total))
+
+
+def promote(rollout: Rollout) -> None:
+    with revisions.routing_change():
+        rollout = _still_active(rollout)
+        if rollout.state != State.RUNNING:
+            raise failed_precondition("The candidate has not started yet.")
+        if interference := _interference(rollout):
+            raise failed_precondition(interference)
+        _promote(rollout, f"It was promoted by {audit.actor.get()}.")
+
+
+def roll_back(rollout: Rollout) -> None:
+    with revisions.routing_change():
+        _roll_back(_still_active(rollout), f"It was rolled back by {audit.actor.get()}.")
+
+
+def _still_active(rollout: Rollout) -> Rollout:
+    if not (found := active().filter(pk=rollout.pk).first()):
+        raise failed_precondition(f"{rollout.name} has ended.")
+    return found
+
+
+def undo(parent: Parent, endpoint_id: str) -> Endpoint:
+    """Roll back the rollout that is running, or else the last change that moved traffic."""
+    with revisions.routing_change():
+        endpoint = endpoints.find(parent, endpoint_id)
+        if running := active().filter(endpoint=endpoint).first():
+            _roll_back(running, f"It was undone by {audit.actor.get()}.")
+            return running.endpoint
+        if not (earlier := traffic.shares(endpoint.previous_split)):
+            raise failed_precondition("There is no earlier traffic split to go back to.")
+        if gone := earlier.keys() - (serving := set(endpoint.serving_ids())):
+            raise failed_precondition(
+                f"Deployed model {min(gone)} had the traffic, and is undeployed: deploy it again."
+            )
+        audit.record("Undo", endpoint.name, trafficSplit=earlier, before=endpoint.traffic_split)
+        endpoints.set_split(endpoint, dict.fromkeys(sorted(serving), 0) | earlier)
+    return endpoint
+
+
+def advance(rollout: Rollout) -> None:
+    verdict, reason = _judge(rollout)
+    if verdict is Verdict.WAIT:
+        if reason != rollout.reason:
+            active().filter(pk=rollout.pk).update(reason=reason)
+        return
+    with revisions.change():
+        if not (fresh := active().filter(pk=rollout.pk).first()):
+            return
+        match _judge(fresh):
+            case Verdict.FAIL, reason:
+                _roll_back(fresh, reason)
+            case Verdict.PASS, _ if fresh.state == State.DEPLOYING:
+                fresh.state, fresh.split_before = State.RUNNING, fresh.endpoint.traffic_split
+                _enter(fresh, 0)
+            case Verdict.PASS, _ if fresh.step + 1 < len(fresh.rules.steps):
+                _keep_evidence(fresh, Verdict.PASS)
+                _enter(fresh, fresh.step + 1)
+            case Verdict.PASS, _:
+                _promote(fresh, "It passed every step.")
+
+
+def _judge(rollout: Rollout) -> tuple[Verdict, str]:
+    if rollout.state == State.DEPLOYING:
+        if rollout.candidate_id in rollout.endpoint.serving_ids():
+            return (Verdict.FAIL, why) if (why := _interference(rollout)) else (Verdict.PASS, "")
+        if rollout.operation and not rollout.operation.done:
+            return Verdict.WAIT, rollout.reason
+        cause = rollout.operation.error_message if rollout.operation else ""
+        return Verdict.FAIL, "The candidate did not start. " + cause.partition("\n")[0]
+    if interference := _interference(rollout):
+        return Verdict.FAIL, interference
+    elapsed_s = (timezone.now() - (rollout.step_time or rollout.create_time)).total_seconds()
+    return rollouts.judge(rollout.rules, rollout.step, convert(rollout.tally, Tally), elapsed_s)
+
+
+def _interference(rollout: Rollout) -> str:
+    """What a person does to an endpoint stands, and ends the rollout that it crosses."""
+    if gone := {rollout.current_id, rollout.candidate_id} - set(rollout.endpoint.serving_ids()):
+        return f"Deployed model {min(gone)} was undeployed."
+    if rollout.state == State.RUNNING and not (rollout.rules.shadow or _has_its_split(rollout)):
+        return "The traffic split was changed meanwhile."
+    return ""
+
+
+def _split_at(rollout: Rollout, percent: int) -> traffic.Split:
+    before = rollout.endpoint.traffic_split if rollout.rules.shadow else rollout.split_before
+    return rollouts.split_at(before, rollout.current_id, rollout.candidate_id, percent)
+
+
+def _has_its_split(rollout: Rollout) -> bool:
+    own = _split_at(rollout, rollout.rules.steps[rollout.step])
+    return traffic.shares(own) == traffic.shares(rollout.endpoint.traffic_split)
+
+
+def _route(rollout: Rollout, percent: int, **more: Any) -> None:
+    serving = rollout.endpoint.serving_ids()
+    split = {key: share for key, share in _split_at(rollout, percent).items() if key in serving}
+    edits.assign(rollout.endpoint, {"traffic_split": split if any(split.values()) else {}, **more})
+
+
+def _enter(rollout: Rollout, step: int) -> None:
+    _route(rollout, percent := rollout.rules.steps[step])
+    edits.assign(rollout, {"step": step, "step_time": timezone.now(), "tally": {}})
+    audit.record("StepRollout", rollout.name, percent=percent)
+
+
+def step_so_far(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
+    lasted = timezone.now() - (rollout.step_time or rollout.create_time)
+    return rollouts.evidence(convert(rollout.tally, Tally)) | {
+        "percent": rollout.rules.steps[rollout.step],
+        "seconds": round(lasted.total_seconds(), 1),
+        "verdict": verdict.value,
+    }
+
+
+def _keep_evidence(rollout: Rollout, verdict: Verdict) -> None:
+    if rollout.state == State.RUNNING:
+        rollout.evidence.append(step_so_far(rollout, verdict))
+
+
+def _promote(rollout: Rollout, reason: str) -> None:
+    """The model that it replaces stays, for an undo. The one that stayed last time now goes."""
+    endpoint = rollout.endpoint
+    last = endpoint.rollouts.filter(state=State.PROMOTED).order_by("pk").last()
+    _keep_evidence(rollout, Verdict.PASS)
+    _route(rollout, 100, previous_split=_split_at(rollout, 0))
+    if last and last.current_id != rollout.current_id:
+        _undeploy_if_idle(endpoint, last.current_id)
+    if rollout.rules.undeploy_current:
+        _undeploy_if_idle(endpoint, rollout.current_id)
+    Operation.objects.filter(rollout=rollout).update(awaited_revision=revisions.current())
+    _end(rollout, State.PROMOTED, reason)
+
+
+def _roll_back(rollout: Rollout, reason: str) -> None:
+    _keep_evidence(rollout, Verdict.FAIL)
+    if rollout.state == State.RUNNING and _has_its_split(rollout):
+        _route(rollout, 0)
+    if operation := rollout.operation:
+        deployments.cancel(operation)
+        operations.fail(operation, ApiError(Code.ABORTED, f"The rollout was undone. {reason}"))
+    _undeploy_if_idle(rollout.endpoint, rollout.candidate_id)
+    _end(rollout, State.ROLLED_BACK, reason)
+
+
+def _undeploy_if_idle(endpoint: Endpoint, deployed_id: str) -> None:
+    if deployed_id in endpoint.serving_ids() and not endpoint.traffic_split.get(deployed_id):
+        deployed = deployments.find(endpoint, deployed_id)
+        if not deployed.operations.filter(done=False).exists():
+            deployments.begin_undeploy(deployed, {}, "v1")
+
+
+def _end(rollout: Rollout, state: State, reason: str) -> None:
+    edits.assign(rollout, {"state": state, "reason": reason, "tally": {}})
+    action = "PromoteRollout" if state == State.PROMOTED else "RollBackRollout"
+    audit.record(action, rollout.name, reason=reason, trafficSplit=rollout.endpoint.traffic_split)
+
+
+def follow_aliases(since: int) -> None:
+    """Roll out, on the endpoints that have changed after a revision, what their aliases name."""
+    following = Endpoint.objects.filter(revision__gt=since).exclude(follows="")
+    for endpoint in following.exclude(rollouts__state__in=Rollout.ACTIVE):
+        try:
+            version = versions.find(parse_version_name(endpoint.follows))
+            if version.pk != endpoint.followed_id:
+                with revisions.change():
+                    Endpoint.objects.filter(pk=endpoint.pk).update(followed=version)
+                    _follow(Endpoint.objects.get(pk=endpoint.pk), parse_version_name(version.name))
+        except ApiError as error:
+            logger.warning("%s cannot follow %s: %s", endpoint.name, endpoint.follows, error)
+
+
+def _follow(endpoint: Endpoint, name: VersionName) -> None:
+    place = endpoint.parent, endpoint.endpoint_id, "v1"
+    if not (shares := traffic.shares(endpoint.traffic_split)):
+        deployments.deploy(*place, version_name=name, values={}, split={traffic.NEW_MODEL: 100})
+    elif all(deployments.find(endpoint, key).version.name != str(name) for key in shares):
+        start(*place, version_name=name, values={}, replaces="", rules=UNATTENDED)

@@ -1,0 +1,187 @@
+"""Backups: one tar file, which any later Roost can restore, onto any database and store.
+
+manifest.json      the migrations that had been applied
+token              the admin key, if the home has it
+tables/APP.MODEL   a line of JSON for each row, as of those migrations
+store/...          the artifacts and the staged files
+"""
+
+import base64
+import io
+import json
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from django.conf import settings
+from django.core.management.color import no_style
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+from endpoints import artifacts, store
+from endpoints.errors import invalid
+from endpoints.names import UPLOADS_BUCKET
+from endpoints.services import revisions
+from roost import install
+from roost.home import write_private
+
+ROWS_AT_ONCE = 200
+
+_ALIVE = ("endpoints.control", "endpoints.gateway", "endpoints.lease", "sessions.session")
+"""These would say that processes which are gone are still there."""
+
+Migration = tuple[str, str]
+
+
+def _tables(migrations: list[Migration]) -> dict[str, Any]:
+    state = MigrationExecutor(connection).loader.project_state(migrations)
+    models = state.apps.get_models(include_auto_created=True)
+    return {model._meta.label_lower: model for model in models}
+
+
+@contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, KeyError, ValueError, tarfile.TarError) as error:
+        raise invalid(f"{file} is not a whole backup of Roost's ({error}).") from None
+    except OSError as error:
+        raise invalid(f"A file cannot be read or written: {error}.") from None
+
+
+def write(file: Path) -> None:
+    if not (migrations := sorted(MigrationExecutor(connection).loader.applied_migrations)):
+        raise invalid("There is nothing to back up: check ROOST_HOME and ROOST_DATABASE_URL.")
+    with _explained(file), tempfile.TemporaryDirectory(dir=file.parent) as drafts:
+        (draft := Path(drafts, "backup")).touch(0o600)
+        with tarfile.open(draft, "w") as archive:
+            _add(
+                archive,
+                "manifest.json",
+                io.BytesIO(json.dumps({"migrations": migrations}).encode()),
+            )
+            if settings.HOME.token.exists():
+                _add(archive, "token", io.BytesIO(settings.HOME.token.read_bytes()))
+            tables = _tables(migrations)
+            with revisions.snapshot():
+                digests = list(tables["endpoints.artifact"].objects.values_list("pk", flat=True))
+                for label in sorted(tables.keys() - _ALIVE):
+                    with tempfile.TemporaryFile(dir=drafts) as rows:
+                        _dump(tables[label], rows)
+                        _add(archive, f"tables/{label}", rows)
+            _add_store(archive, digests)
+        store.sync(draft)
+        draft.replace(file)
+
+
+def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
+    (member := tarfile.TarInfo(name)).size = content.seek(0, io.SEEK_END)
+    content.seek(0)
+    archive.addfile(member, content)
+
+
+def _dump(model: Any, file: IO[bytes]) -> None:
+    def as_text(value: Any) -> str:
+        is_binary = isinstance(value, bytes | memoryview)
+        return base64.b64encode(value).decode() if is_binary else value.isoformat()
+
+    rest = model.objects.order_by("pk").values()
+    while rows := list(rest[:ROWS_AT_ONCE]):
+        file.writelines(json.dumps(row, default=as_text).encode() + b"\n" for row in rows)
+        rest = model.objects.order_by("pk").values().filter(pk__gt=rows[-1][model._meta.pk.attname])
+
+
+def _add_store(archive: tarfile.TarFile, digests: list[str]) -> None:
+    with store.opened(store.url_of()) as (filesystem, root):
+        for folder in (*(f"sha256/{digest}" for digest in digests), "buckets", "staging"):
+            for path in filesystem.find(f"{root}/{folder}"):
+                name = path.removeprefix(f"{root}/")
+                if not name.startswith(f"staging/{UPLOADS_BUCKET}/"):
+                    with filesystem.open(path, "rb") as content:
+                        _add(archive, f"store/{name}", content)
+    saved = {name.split("/")[2] for name in archive.getnames() if name.startswith("store/sha256/")}
+    if missing := set(digests) - saved - {artifacts.EMPTY}:
+        raise invalid(
+            f"The store lacks the artifact {min(missing)}. If a model was just deleted, try again; "
+            "if not, check ROOST_ARTIFACTS."
+        )
+
+
+def restore(file: Path) -> None:
+    """The rows go in last and together, so a restore that fails can be run again."""
+    with _explained(file), tarfile.open(file, "r:*") as archive:
+        migrations = [
+            (app, name) for app, name in json.load(_read(archive, "manifest.json"))["migrations"]
+        ]
+        members = archive.getmembers()
+        tables = _prepare_database(migrations)
+        store.prepare()
+        _restore_store(archive, [m for m in members if m.name.startswith("store/")])
+        with transaction.atomic():
+            for model in tables.values():
+                model.objects.all().delete()  # What migrations put there.
+            for label in tables.keys() - _ALIVE:
+                _load(tables[label], _read(archive, f"tables/{label}"))
+            for digest in tables["endpoints.artifact"].objects.values_list("pk", flat=True):
+                artifacts.obtain(digest)
+            tables["endpoints.worker"].objects.all().delete()  # With their replicas.
+            with connection.cursor() as cursor:
+                for line in connection.ops.sequence_reset_sql(no_style(), list(tables.values())):
+                    cursor.execute(line)
+        if any(member.name == "token" for member in members):
+            write_private(settings.HOME.token, _read(archive, "token").read())
+    install.migrate(new_admin_key=False)
+
+
+def _read(archive: tarfile.TarFile, name: str | tarfile.TarInfo) -> IO[bytes]:
+    if (content := archive.extractfile(name)) is None:
+        raise KeyError(name)
+    return content
+
+
+def _prepare_database(migrations: list[Migration]) -> dict[str, Any]:
+    executor = MigrationExecutor(connection)
+    if unknown := set(migrations) - set(executor.loader.graph.nodes):
+        raise invalid(f"The backup is from a later Roost, which has {min(unknown)[1]}: upgrade.")
+    applied = sorted(executor.loader.applied_migrations)
+    if applied and (
+        not set(applied) <= set(migrations) or _tables(applied)["endpoints.key"].objects.exists()
+    ):
+        raise invalid("The database is in use. Restore into a new home, or an empty database.")
+    executor.migrate([each for each in migrations if each not in applied])
+    return _tables(migrations)
+
+
+def _restore_store(archive: tarfile.TarFile, members: list[tarfile.TarInfo]) -> None:
+    with artifacts.scratch("restore") as scratch:
+        (scratch / artifacts.EMPTY).mkdir()
+        for member in members:
+            _, kind, *parts = PurePosixPath(member.name).parts
+            if ".." in (kind, *parts):
+                raise ValueError(f"it holds {member.name}")
+            url = str(scratch.joinpath(*parts)) if kind == "sha256" else store.url_of(kind, *parts)
+            with store.opened(url) as (filesystem, path):
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+                with filesystem.open(path, "wb") as copy:
+                    shutil.copyfileobj(_read(archive, member), copy)
+        for folder in list(scratch.iterdir()):
+            if artifacts.seal(folder) != folder.name:
+                raise ValueError(f"the artifact {folder.name} is damaged")
+            artifacts.publish(folder, folder.name)
+            artifacts.admit(folder, folder.name)
+
+
+def _load(model: Any, lines: IO[bytes]) -> None:
+    fields = {field.attname: field for field in model._meta.concrete_fields}
+    for field in fields.values():
+        field.auto_now = field.auto_now_add = False  # They are a migration's copies.
+    while rows := [json.loads(line) for line in islice(lines, ROWS_AT_ONCE)]:
+        model.objects.bulk_create(
+            model(**{name: fields[name].to_python(value) for name, value in row.items()})
+            for row in rows
+        )

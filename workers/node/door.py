@@ -1,0 +1,84 @@
+"""A worker's door: the one address by which gateways reach its replicas.
+
+A gateway says one line, the worker's token and a replica's number. The connection itself then goes
+to that replica, which is woken if need be. So the worker is on no request's path, and a replica
+neither listens on the network nor knows the token.
+"""
+
+import hmac
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+from workers.link import WATCH, keep_alive
+
+MAX_LINE_BYTES = 128
+MAX_STRANGERS = 1024
+PATIENCE_S = 5.0
+"""For a connection that has not yet said its line."""
+
+
+class Door(threading.Thread):
+    def __init__(
+        self, listener: socket.socket, token: str, admit: Callable[[int, socket.socket], None]
+    ) -> None:
+        super().__init__(name="Door", daemon=True)
+        self._listener = listener
+        self._token = token.encode()
+        self._admit = admit
+        self._selector = selectors.DefaultSelector()
+        self._strangers: dict[socket.socket, tuple[float, bytes]] = {}
+        """Oldest first, with when each came and what it has said."""
+
+    def run(self) -> None:
+        self._listener.setblocking(False)
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        while True:
+            for key, _ in self._selector.select(PATIENCE_S if self._strangers else None):
+                connection = cast(socket.socket, key.fileobj)
+                self._accept() if connection is self._listener else self._hear(connection)
+            for connection, (came, _) in list(self._strangers.items()):
+                if len(self._strangers) > MAX_STRANGERS or time.monotonic() - came > PATIENCE_S:
+                    self._let_go(connection).close()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:  # It has gone, or there are no descriptors to spare.
+            time.sleep(0.01)
+            return
+        connection.setblocking(False)
+        with suppress(OSError):
+            keep_alive(connection)
+        self._strangers[connection] = time.monotonic(), b""
+        self._selector.register(connection, selectors.EVENT_READ)
+
+    def _hear(self, connection: socket.socket) -> None:
+        try:
+            data = connection.recv(MAX_LINE_BYTES)
+        except OSError:
+            data = b""
+        if not data or connection not in self._strangers:
+            self._let_go(connection).close()
+            return
+        came, said = self._strangers[connection]
+        if not (said := said + data).endswith(b"\n") and len(said) < MAX_LINE_BYTES:
+            self._strangers[connection] = came, said
+            return
+        token, _, wanted = said.strip().partition(b" ")
+        is_gateway = hmac.compare_digest(token, self._token)
+        if is_gateway and wanted == WATCH.encode():
+            del self._strangers[connection]
+        elif is_gateway and wanted.isdigit():
+            self._admit(int(wanted), self._let_go(connection))
+        else:
+            self._let_go(connection).close()
+
+    def _let_go(self, connection: socket.socket) -> socket.socket:
+        self._strangers.pop(connection, None)
+        self._selector.unregister(connection)
+        return connection
