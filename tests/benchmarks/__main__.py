@@ -15,6 +15,7 @@ from tests.benchmarks import (
     footprint,
     grpc_predict,
     invoke,
+    scale,
     throughput,
 )
 from tests.benchmarks.throughput import LOADS
@@ -143,6 +144,18 @@ def at_rest(folder, options):
         row(label, figure)
 
 
+def at_scale(folder, options):
+    head("What", "Measured")
+    for cells in scale.measure(folder, options.seconds, options.rounds):
+        row(*cells)
+
+
+def over_time(folder, options):
+    head("Minute", "Million requests", "PSS, MB")
+    for cells in scale.soak(folder, options.soak_minutes):
+        row(*cells)
+
+
 TABLES = {
     "throughput": each_group,
     "dialects": each_dialect,
@@ -151,6 +164,8 @@ TABLES = {
     "grpc": beside_grpcio,
     "batches": beside_pandas,
     "footprint": at_rest,
+    "scale": at_scale,
+    "soak": over_time,
 }
 
 
@@ -158,6 +173,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--batch-rows", type=int, default=5_000_000)
+    parser.add_argument("--soak-minutes", type=int, default=10)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=LOADS)
     parser.add_argument("--seconds", type=int, default=2)

@@ -44,7 +44,7 @@ def _cpu_seconds(roost):
     return sum(sum(process.cpu_times()[:2]) for process in roost.processes())
 
 
-def _idle_percent(roost):
+def idle_percent(roost):
     before = _cpu_seconds(roost)
     time.sleep(IDLE_S)
     return (_cpu_seconds(roost) - before) / IDLE_S * 100
@@ -57,7 +57,7 @@ def measure(folder):
     roost.start().stop()
     yield "`roost up`, second start", f"{seconds_of(roost.start):.1f} s"
     try:
-        yield "Idle CPU, of one core", f"{_idle_percent(roost):.1f}%"
+        yield "Idle CPU, of one core", f"{idle_percent(roost):.1f}%"
         yield "Idle memory, PSS", f"{pss_mb(roost):.0f} MB"
         listing = statistics.median(seconds_of(lambda: roost.run_json("list")) for _ in range(9))
         yield "`roost list`, start to end", f"{listing:.2f} s"

@@ -9,6 +9,7 @@ import time
 from typing import NamedTuple
 
 from endpoints.background import Every, Follower, Routine
+from endpoints.models import Version
 from endpoints.services import fleet, imports, revisions, usage
 from workers.node.children import WarmParent
 from workers.node.door import Door
@@ -71,11 +72,12 @@ class Supervisor(Follower):
         if (revision := revisions.current()) == self._revision:
             return
         assigned, known = self.worker.replicas, self._keeper.assigned()
-        rows = list(
-            assigned.filter(deployed_model__endpoint__revision__gt=self._revision).select_related(
-                "deployed_model__version", "deployed_model__endpoint"
-            )
-        )
+        changed = assigned.filter(deployed_model__endpoint__revision__gt=self._revision)
+        with revisions.snapshot():
+            rows = list(changed.select_related("deployed_model__endpoint"))
+            versions = Version.objects.in_bulk({row.deployed_model.version_id for row in rows})
+        for deployed in (row.deployed_model for row in rows):  # One copy, however many use it.
+            deployed.version = versions[deployed.version_id]
         self._keeper.assign(rows)
         self._retired |= {row.pk: row.retired_revision for row in rows if row.retired_revision}
         self._keeper.unroute(known - set(assigned.values_list("pk", flat=True)))

@@ -16,15 +16,25 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
-from workers.orders import Exited, to_line
+from msgspec import json
+
+from workers.compiler.plan import Plan
+from workers.orders import Exited, Order, to_line
 from workers.replica.child import obey
 
 
-def main(requests: socket.socket) -> None:
+def _warm_up() -> None:
+    """Do once what would cost every child half of its start, and half of its memory."""
     # Numba would load SciPy to offer BLAS, which costs memory and which no kernel uses.
     sys.modules["scipy"] = None  # type: ignore[assignment]
-    import_module("workers.compiler.kernels")
-    import_module("workers.explain.kernel")
+    for module in ("mmap", "numpy.ma", "workers.compiler.kernels", "workers.explain.kernel"):
+        import_module(module)
+    for kind in (Order, Plan):
+        json.Decoder(kind)  # What it learns of a struct stays with the class.
+
+
+def main(requests: socket.socket) -> None:
+    _warm_up()
     gc.collect()
     gc.freeze()  # Else a child's collector would touch, and so copy, every shared page.
 
