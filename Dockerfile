@@ -6,7 +6,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/requirements.txt "/source[cluster]" \
+RUN pip install --no-cache-dir --constraint /source/requirements.txt "/source[cluster,traces]" \
     && rm -rf /source \
     && useradd --create-home roost \
     && install --directory --owner roost --mode 700 /data

@@ -10,8 +10,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 from urllib.parse import unquote
 
 from django.conf import settings
@@ -142,6 +143,13 @@ def obtain(digest: str) -> Path:
                 raise OSError(f"the artifact {digest} is missing from the store, or damaged")
             admit(folder, digest)
     return path_of(digest)
+
+
+@lru_cache(maxsize=32)
+def preview_of(digest: str) -> dict[str, Any]:
+    """Some of a version's examples, as `instances`, and its `predictions` for them."""
+    with store.opened(store.url_of("sha256", digest, ".preview.json")) as (filesystem, path):
+        return dict(json.loads(filesystem.cat_file(path))) if filesystem.exists(path) else {}
 
 
 def evict(digest: str) -> None:

@@ -22,6 +22,7 @@ from endpoints.services import (
     revisions,
     rollouts,
     usage,
+    users,
 )
 from endpoints.services.autoscaling import Autoscaler
 
@@ -94,7 +95,8 @@ class Controller(Follower):
         if list(map(_standing, workers)) != list(map(_standing, self._workers)):
             self._revision = EVERYTHING
         self._workers = workers
-        placing.place_replicas(self._revision, workers, busy=self._loads.keys())
+        busy = {pk for pk, load in self._loads.items() if load.requests or load.open_s}
+        placing.place_replicas(self._revision, workers, busy)
 
     def _advance_operations(self) -> None:
         pending = Operation.objects.filter(done=False, deployed_model__isnull=False)
@@ -139,7 +141,7 @@ class Housekeeper(Routine):
         imports.resend_lost()
         batches.offer()
         if self._tidying_due():
-            for service in (audit, operations, request_log, usage):
+            for service in (audit, operations, request_log, usage, users):
                 service.forget_old()
             fleet.forget_dead()
             try:

@@ -7,6 +7,7 @@ streams is the replica's true backlog.
     kind     code                  head         body
     HELLO                                       (the replica's first word: it is ready)
     REQUEST  the timeout, seconds  a CallHead   the client's bytes
+    TIMING                         a TIMES      (of the replies that follow)
     CHUNK                          media type   part of a streamed reply
     REPLY    HTTP status           media type   the reply, or the rest of it
     ERROR    HTTP status                        a sentence, UTF-8
@@ -25,11 +26,12 @@ import socket
 import struct
 from typing import NamedTuple, cast
 
-REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN, HELLO = range(7)
+REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN, HELLO, TIMING = range(8)
 WINDOW = 16
 QUEUE_FULL = "The deployed model's queue is full. Try again, or add replicas."
 
 HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
+TIMES = struct.Struct("<ff")  # Seconds in which a batch was decoded, and in which it was run.
 _HEADER_BYTES, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
 
 Body = bytes | memoryview

@@ -12,6 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from endpoints import logs
 from endpoints.api.replies import show_operation
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.models import Operation
@@ -23,23 +24,28 @@ logger = logging.getLogger(__name__)
 
 
 class View(APIView):
-    """Reading needs `read_action`. Any other method is for admins."""
+    """Reading needs `read_action`. Any other method needs `write_action`."""
 
-    read_action = Action.READ
+    read_action, write_action = Action.READ, Action.ADMINISTER
     read_methods: tuple[str, ...] = ("GET", "HEAD")
     grant: Grant | None
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        credentials = request.headers.get("Authorization") or request.headers.get("X-Goog-Api-Key")
-        self.grant = keys.grant_of(credentials.encode("latin-1")) if credentials else None
-        audit.actor.set(f"key {self.grant.holder}" if self.grant else "nobody")
+        logs.request_id.set(request.headers.get("X-Request-Id", ""))
+        self.grant = keys.grant_of(self.credentials) if self.credentials else None
+        audit.actor.set(self.grant.holder if self.grant else "nobody")
         self.authorise(
-            self.read_action if request.method in self.read_methods else Action.ADMINISTER
+            self.read_action if request.method in self.read_methods else self.write_action
         )
 
     def authorise(self, action: Action) -> None:
         authorise(self.grant, action, self.kwargs.get("project"), self.kwargs.get("endpoint"))
+
+    @property
+    def credentials(self) -> bytes:
+        headers = self.request.headers
+        return (headers.get("Authorization") or headers.get("X-Goog-Api-Key", "")).encode("latin-1")
 
     @property
     def parent(self) -> Parent:
@@ -59,6 +65,11 @@ def started(operation: Operation) -> Response:
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
+    found = as_api_error(error)
+    return Response(found.to_json(), found.http_status)
+
+
+def as_api_error(error: Exception) -> ApiError:
     match error:
         case ApiError():
             found = error
@@ -79,7 +90,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
         case _:
             logger.error("A request failed", exc_info=error)
             found = ApiError(Code.INTERNAL, "Roost failed; control's log has the cause.")
-    return Response(found.to_json(), found.http_status)
+    return found
 
 
 def no_such_route(request: HttpRequest, exception: Exception) -> JsonResponse:

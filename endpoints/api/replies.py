@@ -12,6 +12,7 @@ from endpoints.models import (
     Key,
     LoggedRequest,
     LogLine,
+    Member,
     Operation,
     Replica,
     Rollout,
@@ -178,6 +179,16 @@ def show_key(key: Key) -> Json:
         "endpoints": key.endpoints,
         "rateLimit": key.rate_limit,
         "createTime": timestamp(key.create_time),
+    }
+
+
+def show_user(member: Member) -> Json:
+    return {
+        "name": member.user.username,
+        "role": member.role,
+        "project": member.project,
+        "endpoints": member.endpoints,
+        "createTime": timestamp(member.user.date_joined),
     }
 
 

@@ -9,7 +9,7 @@ from endpoints import artifacts, containers, names
 from endpoints.api.container_spec import ContainerSpec
 from endpoints.api.messages import Message, Seconds, pattern
 from endpoints.policies import scaling
-from endpoints.policies.access import Role
+from endpoints.policies.access import ROLES
 from endpoints.policies.placement import MAX_REPLICAS
 
 MAX_LABELS = 64
@@ -155,6 +155,11 @@ class Endpoint(Message):
     follows = serializers.CharField(max_length=400, required=False, allow_blank=True)
 
 
+class Place(Message):
+    project = _id(required=False)
+    location = _id(required=False)
+
+
 class EndpointId(Message):
     endpoint_id = _id()
 
@@ -290,11 +295,22 @@ class WaitOperation(Message):
     timeout = Seconds(min_value=0, default=MAX_TIMEOUT_S)
 
 
-class CreateKey(Message):
-    name = _id()
-    role = serializers.ChoiceField(list(Role))
+class Scoped(Message):
+    role = serializers.ChoiceField(ROLES)
     project = _id(required=False, allow_blank=True)
     endpoints = serializers.ListField(child=_id(), max_length=1000, required=False)
+
+
+class SetPassword(Message):
+    password = serializers.CharField(max_length=1000, trim_whitespace=False)
+
+
+class CreateUser(Scoped, SetPassword):
+    name = pattern(r"[\w.@+-]{1,150}", "A name is up to 150 letters, digits and any of '_.@+-'.")
+
+
+class CreateKey(Scoped):
+    name = _id()
     rate_limit = _rate_limit(required=False)
 
 

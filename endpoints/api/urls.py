@@ -11,6 +11,7 @@ from endpoints.api.views import (
     records,
     rollouts,
     storage,
+    users,
     workers,
 )
 from endpoints.names import ID
@@ -61,6 +62,9 @@ urlpatterns = [
     _route(rf"{_OPERATIONS}/(?P<operation>[0-9]+):cancel", operations.CancelOperation),
     _route(r"v1/keys", keys.Keys),
     _route(rf"v1/keys/(?P<name>{ID})", keys.Key),
+    _route(r"v1/users", users.Users),
+    _route(r"v1/users/(?P<name>[\w.@+-]+)", users.User),
+    _route(r"v1/signInLinks", users.SignInLinks),
     _route(r"v1/workers", workers.Workers),
     _route(_WORKER, workers.Worker),
     _route(rf"{_WORKER}:drain", workers.Drain),

@@ -4,7 +4,7 @@ from endpoints.models.base import Revision
 from endpoints.models.batches import BatchJob, Shard
 from endpoints.models.catalogue import Alias, Artifact, Model, Version
 from endpoints.models.fleet import Control, Gateway, Lease, LogLine, Replica, Worker
-from endpoints.models.keys import Key, Secret
+from endpoints.models.keys import Key, Member, Secret, SignInAttempt, SignInLink
 from endpoints.models.operations import Operation
 from endpoints.models.records import AuditRecord, LoggedRequest, Report, Sample, Total
 from endpoints.models.rollouts import Rollout
@@ -23,6 +23,7 @@ __all__ = [
     "Lease",
     "LogLine",
     "LoggedRequest",
+    "Member",
     "Model",
     "Operation",
     "Replica",
@@ -32,6 +33,8 @@ __all__ = [
     "Sample",
     "Secret",
     "Shard",
+    "SignInAttempt",
+    "SignInLink",
     "Total",
     "Version",
     "Worker",

@@ -42,6 +42,10 @@ class Operation(Resource):
     error_message = models.TextField(blank=True)
 
     @property
+    def state(self) -> str:
+        return "running" if not self.done else "done" if self.error_code is None else "failed"
+
+    @property
     def name(self) -> str:
         return "/".join(
             filter(None, (str(self.parent), self.subject, "operations", self.operation_id))

@@ -11,12 +11,19 @@ class Role(StrEnum):
     ADMIN = "admin"
     VIEWER = "viewer"
     CALLER = "caller"
+    UPLOADER = "uploader"
+    """Only a pass has this, and only for the command's bucket."""
+
+
+ROLES = (Role.ADMIN, Role.VIEWER, Role.CALLER)
+"""Of keys and users."""
 
 
 class Action(StrEnum):
     PREDICT = "predict"
     GET_ENDPOINT = "look up"
     READ = "read"
+    UPLOAD = "upload"
     ADMINISTER = "administer"
 
 
@@ -25,6 +32,7 @@ _ACTIONS = {
     Role.VIEWER: {Action.READ, Action.GET_ENDPOINT},
     # Google's SDK fetches an endpoint before its first prediction.
     Role.CALLER: {Action.PREDICT, Action.GET_ENDPOINT},
+    Role.UPLOADER: {Action.UPLOAD},
 }
 
 
@@ -36,7 +44,7 @@ class Grant:
     endpoints: frozenset[str] = frozenset()
     """Ids within the project. Empty for all of it."""
     holder: str = ""
-    """The key's name."""
+    """Such as "key admin" or "user ana"."""
     rate_limit: int = 0
     """Predictions a second, or 0 for any number."""
 
@@ -49,7 +57,7 @@ def authorise(
         message = "Send a valid key, in the header `Authorization: Bearer KEY`."
         raise ApiError(Code.UNAUTHENTICATED, message)
     if action not in _ACTIONS[grant.role]:
-        raise ApiError(Code.PERMISSION_DENIED, f"A {grant.role} key may not {action} this.")
+        raise ApiError(Code.PERMISSION_DENIED, f"The role {grant.role} may not {action} this.")
     if (grant.project and project != grant.project) or (
         grant.endpoints and endpoint not in grant.endpoints
     ):

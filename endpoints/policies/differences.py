@@ -96,10 +96,7 @@ class Differences(Struct):
                 {_kind(ours), _kind(theirs)},
                 ascii(output.strip(".")[:100])[1:-1] or "prediction",
             )
-            if len(self.numbers) + len(self.labels) >= MAX_OUTPUTS and not (
-                output in self.numbers or output in self.labels
-            ):
-                output = "other outputs"
+            output = self._known_as(output)
             if float in kinds and kinds <= {int, float}:
                 self.numbers.setdefault(output, Numbers()).add(float(ours), float(theirs))
             elif len(kinds) == 1 and kinds.isdisjoint({list, dict}):
@@ -112,9 +109,14 @@ class Differences(Struct):
     def merge(self, other: "Differences") -> None:
         self.replies += other.replies
         for output, numbers in other.numbers.items():
-            self.numbers.setdefault(output, Numbers()).merge(numbers)
+            self.numbers.setdefault(self._known_as(output), Numbers()).merge(numbers)
         for output, labels in other.labels.items():
-            self.labels.setdefault(output, Labels()).merge(labels)
+            self.labels.setdefault(self._known_as(output), Labels()).merge(labels)
+
+    def _known_as(self, output: str) -> str:
+        is_known = output == FORM or output in self.numbers or output in self.labels
+        has_room = len(self.numbers) + len(self.labels) < MAX_OUTPUTS
+        return output if is_known or has_room else "other outputs"
 
     def largest(self) -> tuple[float, str]:
         outputs: list[tuple[str, Numbers | Labels]] = [*self.numbers.items(), *self.labels.items()]
@@ -144,6 +146,8 @@ def _pairs(ours: Any, theirs: Any, output: str, depth: int = 0) -> Iterator[tupl
     if depth > 32:
         return
     if type(ours) is type(theirs) is dict and ours.keys() == theirs.keys():
+        if type(name := ours.get("name")) is str and "data" in ours:  # One of a list of tensors.
+            output = f"{output}.{name}"
         for key in ours:
             yield from _pairs(ours[key], theirs[key], f"{output}.{key}", depth + 1)
     elif type(ours) is type(theirs) is list and len(ours) == len(theirs):

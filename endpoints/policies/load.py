@@ -23,6 +23,8 @@ class Load(Struct, omit_defaults=True):
     """Queued and running requests, summed over time."""
     cpu_s: float = 0
     open_now: int = 0
+    limited: int = 0
+    """The requests that a rate limit refused. More replicas would not have helped them."""
 
     def __add__(self, other: "Load") -> "Load":
         return Load(
@@ -32,6 +34,7 @@ class Load(Struct, omit_defaults=True):
             self.open_s + other.open_s,
             self.cpu_s + other.cpu_s,
             other.open_now,
+            self.limited + other.limited,
         )
 
     @property

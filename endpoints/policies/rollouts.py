@@ -13,6 +13,7 @@ from endpoints.policies.traffic import Split
 LATENCY_SLACK_S = 0.01
 """Less than this is never too slow, whatever its ratio."""
 
+PATIENCE_S = 5.0
 MAX_SLOW_SHARE = 0.25
 MAX_LABEL_SHIFT = 0.6
 """Of one label's rows. Two swapped labels among many would hardly show in the whole."""
@@ -44,10 +45,19 @@ class Calls(Struct):
     count: int = 0
     errors: int = 0
     seconds: float = 0
+    failures: int = 0
+    """Those of the errors that cannot be the caller's."""
+
+    def add(self, status: int, seconds: float) -> None:
+        self.count += 1
+        self.errors += status >= 400
+        self.failures += status >= 500
+        self.seconds += seconds
 
     def merge(self, other: "Calls") -> None:
         self.count += other.count
         self.errors += other.errors
+        self.failures += other.failures
         self.seconds += other.seconds
 
 
@@ -58,7 +68,11 @@ class Tally(Struct):
     candidate: Calls = field(default_factory=Calls)
     mirrored: Calls = field(default_factory=Calls)
     """The candidate's, for requests that the current model had answered."""
+    sent: int = 0
+    """How many of those were sent, answered or not."""
+    timed: int = 0
     slow: int = 0
+    """These two are of those that did not wait behind callers."""
     last_error: str = ""
     differences: Differences = field(default_factory=Differences)
 
@@ -66,6 +80,8 @@ class Tally(Struct):
         self.current.merge(other.current)
         self.candidate.merge(other.candidate)
         self.mirrored.merge(other.mirrored)
+        self.sent += other.sent
+        self.timed += other.timed
         self.slow += other.slow
         self.last_error = other.last_error or self.last_error
         self.differences.merge(other.differences)
@@ -98,8 +114,10 @@ def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verd
         return Verdict.WAIT, findings[0] if findings else "It is only shadowing."
     if findings:
         return Verdict.FAIL, findings[0]
-    samples = _samples(tally, rules.steps[step])
-    if samples < rules.min_samples:
+    samples = _samples(rules, step, tally)
+    if tally.sent and not tally.mirrored.count:
+        lack = "It has answered none of the requests that were repeated to it."
+    elif samples < rules.min_samples:
         lack = f"It has had {samples} of the {rules.min_samples} requests that a step needs."
     elif doubts:
         lack = f"{doubts[0].finding} That may yet be chance."
@@ -111,24 +129,29 @@ def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verd
     return Verdict.WAIT, lack
 
 
-def _samples(tally: Tally, percent: int) -> int:
-    """Streams and invoked routes are never mirrored, and can be judged only by their errors."""
-    return tally.mirrored.count or (tally.candidate if percent else tally.current).count
+def _samples(rules: Rules, step: int, tally: Tally) -> int:
+    if not rules.steps[step]:
+        # Streams and invoked routes are never repeated, so shadowing can say nothing of them.
+        return tally.mirrored.count if tally.sent else tally.current.count
+    has_shadowed = 0 in rules.steps
+    return tally.mirrored.count + tally.candidate.count * (has_shadowed or not tally.sent)
 
 
 def _error_rates(tally: Tally) -> tuple[float, float]:
-    errors, calls = tally.candidate.errors + tally.mirrored.errors, _candidates_calls(tally)
+    calls = tally.candidate.count + tally.mirrored.count
+    errors = tally.candidate.errors + tally.mirrored.errors
     return tally.current.errors / max(1, tally.current.count), errors / max(1, calls)
 
 
-def _candidates_calls(tally: Tally) -> int:
-    return tally.candidate.count + tally.mirrored.count
-
-
 def _checks(rules: Rules, tally: Tally) -> Iterator[_Check]:
-    ours, theirs = _error_rates(tally)
-    finding = f"It failed {theirs:.1%} of requests, against {ours:.1%}. One got: {tally.last_error}"
-    yield _Check(theirs, _candidates_calls(tally), ours + rules.max_error_rate, finding)
+    # Callers' mistakes and departures fall on both models alike, but are never repeated.
+    current = tally.current
+    for calls, usual in ((tally.candidate, current.errors), (tally.mirrored, current.failures)):
+        ours, theirs = usual / max(1, current.count), calls.errors / max(1, calls.count)
+        finding = (
+            f"It failed {theirs:.1%} of requests, against {ours:.1%}. One got: {tally.last_error}"
+        )
+        yield _Check(theirs, calls.count, ours + rules.max_error_rate, finding)
 
     differences = tally.differences
     replies = differences.replies * (differences.replies >= LEAST_TO_CONDEMN)
@@ -147,10 +170,14 @@ def _checks(rules: Rules, tally: Tally) -> Iterator[_Check]:
             if (check := _Check(changed / given, min(given, replies), limit, finding)).is_certain:
                 yield check  # A doubt about a rare label could never be settled.
 
-    answered = tally.mirrored.count - tally.mirrored.errors
-    slow = tally.slow / max(1, answered)
+    slow = tally.slow / max(1, tally.timed)
     finding = f"It took over {rules.max_latency_ratio:g} times as long for {slow:.0%} of requests."
-    yield _Check(slow, answered * (answered >= LEAST_TO_CONDEMN), MAX_SLOW_SHARE, finding)
+    yield _Check(slow, tally.timed * (tally.timed >= LEAST_TO_CONDEMN), MAX_SLOW_SHARE, finding)
+
+
+def patience_s(rules: Rules, current_s: float) -> float:
+    """For a repeated request. It is far past too slow, and leaves time to wake."""
+    return PATIENCE_S + 4 * rules.max_latency_ratio * current_s
 
 
 def is_slow(rules: Rules, current_s: float, candidate_s: float) -> bool:

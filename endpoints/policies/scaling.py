@@ -29,7 +29,7 @@ def needed(load: Load, targets: Mapping[str, int]) -> int:
     used = {
         OPEN_REQUESTS: load.open_s,
         CPU: load.cpu_s * 100,
-        REQUEST_COUNT: load.requests * 60.0,
+        REQUEST_COUNT: (load.requests - load.limited) * 60.0,
     }
     targets = targets or {OPEN_REQUESTS: DEFAULT_TARGETS[OPEN_REQUESTS]}
     return max(math.ceil(used[name] / WINDOW_S / aim - TOLERANCE) for name, aim in targets.items())

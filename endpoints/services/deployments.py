@@ -59,7 +59,7 @@ def mutate(
 ) -> Operation:
     with revisions.change():
         deployed = find(endpoints.find(parent, endpoint_id), deployed_id)
-        if running := deployed.operations.filter(done=False).first():
+        if running := deployed.operations.filter(done=False, rollout=None).first():
             raise failed_precondition(
                 f"{running.name} is changing it: wait for that, or cancel it."
             )
@@ -74,15 +74,14 @@ def undeploy(
     parent: Parent, endpoint_id: str, api_version: str, deployed_id: str, split: traffic.Split
 ) -> Operation:
     with revisions.routing_change():
-        endpoint = endpoints.find(parent, endpoint_id)
-        deployed = find(endpoint, deployed_id)
-        for overtaken in deployed.operations.filter(done=False):
-            operations.fail(overtaken, ApiError(Code.ABORTED, "The model was undeployed."))
+        deployed = find(endpoints.find(parent, endpoint_id), deployed_id)
         return begin_undeploy(deployed, split, api_version)
 
 
 def begin_undeploy(deployed: DeployedModel, split: traffic.Split, api_version: str) -> Operation:
     """Call it inside a change."""
+    for overtaken in deployed.operations.filter(done=False):
+        operations.fail(overtaken, ApiError(Code.ABORTED, "The model was undeployed."))
     endpoint, leaving = deployed.endpoint, deployed.deployed_model_id
     split = traffic.after_undeploy(endpoint.traffic_split, split, leaving, endpoint.serving_ids())
     endpoints.set_split(endpoint, split)

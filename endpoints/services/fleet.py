@@ -20,8 +20,9 @@ from endpoints.models import (
     Version,
     Worker,
 )
+from endpoints.policies.load import Load
 from endpoints.policies.placement import State
-from endpoints.services import audit, revisions
+from endpoints.services import audit, revisions, usage
 
 LOG_LINES_KEPT = 5000
 """For each endpoint."""
@@ -145,6 +146,9 @@ def report_replicas(statuses: dict[int, dict[str, Any]], stopped: Iterable[int])
                 Version.objects.filter(deployed_models__replicas=replica_pk).update(
                     memory_mb=memory_mb
                 )
+        changed = DeployedModel.objects.filter(replicas__in=[*statuses, *stopped])
+        # With no load, so that the history has the new count of replicas.
+        usage.report("workers", 0, dict.fromkeys(changed.values_list("pk", flat=True), Load()))
         Replica.objects.filter(pk__in=stopped).delete()
 
 

@@ -1,11 +1,14 @@
 """Keys. Only a digest is kept, so a key is shown once."""
 
 import secrets
+import time
 from collections.abc import Sequence
+from typing import Any
 
 from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
-from endpoints.models import Key
+from endpoints.models import Key, Secret
 from endpoints.names import DEFAULT_PROJECT
+from endpoints.policies import passes
 from endpoints.policies.access import Grant, Role, key_digest
 from endpoints.services import audit, revisions
 
@@ -17,32 +20,42 @@ def new_secret() -> str:
     return f"roost_{secrets.token_urlsafe(32)}"
 
 
+def signing_secret() -> str:
+    """For sessions and passes. A migration made it."""
+    return Secret.objects.get(name="signing").value
+
+
 def grant_of(credentials: bytes) -> Grant | None:
+    if passes.MARK in credentials:
+        return passes.read(credentials, signing_secret(), time.time())
     key = Key.objects.filter(digest=key_digest(credentials)).first()
     return key.grant if key else None
+
+
+def issue_pass(grant: Grant, life_s: float) -> str:
+    return passes.issue(grant, signing_secret(), time.time() + life_s)
+
+
+def scope_of(role: str, project: str, endpoints: Sequence[str]) -> dict[str, Any]:
+    if role == Role.ADMIN and (project or endpoints):
+        raise invalid("An admin cannot be scoped: whoever deploys a model runs its code.")
+    project = project or (DEFAULT_PROJECT if endpoints else "")
+    return {"role": role, "project": project, "endpoints": list(endpoints)}
 
 
 def create(
     name: str, role: str, project: str = "", endpoints: Sequence[str] = (), rate_limit: int = 0
 ) -> tuple[Key, str]:
-    if role == Role.ADMIN and (project or endpoints):
-        raise invalid("An admin key cannot be scoped: whoever deploys a model runs its code.")
+    scope = scope_of(role, project, endpoints)
     secret = new_secret()
     with revisions.routing_change():
         if Key.objects.filter(name=name).exists():
             raise ApiError(Code.ALREADY_EXISTS, f"A key named {name} exists.")
         if Key.objects.count() >= MAX_KEYS:
             raise failed_precondition(f"There are {MAX_KEYS:,} keys already: delete some.")
-        key = Key.objects.create(
-            name=name,
-            digest=key_digest(secret.encode()),
-            role=role,
-            project=project or (DEFAULT_PROJECT if endpoints else ""),
-            endpoints=list(endpoints),
-            rate_limit=rate_limit,
-        )
-        scope = {"project": key.project, "endpoints": key.endpoints}
-        audit.record("CreateKey", f"keys/{name}", role=role, rate_limit=rate_limit, **scope)
+        digest = key_digest(secret.encode())
+        key = Key.objects.create(name=name, digest=digest, rate_limit=rate_limit, **scope)
+        audit.record("CreateKey", f"keys/{name}", rate_limit=rate_limit, **scope)
     return key, secret
 
 

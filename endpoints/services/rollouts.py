@@ -176,9 +176,12 @@ def _interference(rollout: Rollout) -> str:
     """What a person does to an endpoint stands, and ends the rollout that it crosses."""
     if gone := {rollout.current_id, rollout.candidate_id} - set(rollout.endpoint.serving_ids()):
         return f"Deployed model {min(gone)} was undeployed."
-    if rollout.state == State.RUNNING and not (rollout.rules.shadow or _has_its_split(rollout)):
-        return "The traffic split was changed meanwhile."
-    return ""
+    if rollout.state == State.RUNNING and not rollout.rules.shadow:
+        return "" if _has_its_split(rollout) else "The traffic split was changed meanwhile."
+    has_traffic = rollout.endpoint.traffic_split.get(rollout.current_id)
+    return (
+        "" if has_traffic else f"Deployed model {rollout.current_id} has no traffic to take over."
+    )
 
 
 def _split_at(rollout: Rollout, percent: int) -> traffic.Split:
@@ -223,8 +226,8 @@ def _promote(rollout: Rollout, reason: str) -> None:
     last = endpoint.rollouts.filter(state=State.PROMOTED).order_by("pk").last()
     _keep_evidence(rollout, Verdict.PASS)
     _route(rollout, 100, previous_split=_split_at(rollout, 0))
-    if last and last.current_id != rollout.current_id:
-        _undeploy_if_idle(endpoint, last.current_id)
+    for earlier in {last.current_id, last.candidate_id} - {rollout.current_id} if last else ():
+        _undeploy_if_idle(endpoint, earlier)
     if rollout.rules.undeploy_current:
         _undeploy_if_idle(endpoint, rollout.current_id)
     Operation.objects.filter(rollout=rollout).update(awaited_revision=revisions.current())
@@ -244,9 +247,7 @@ def _roll_back(rollout: Rollout, reason: str) -> None:
 
 def _undeploy_if_idle(endpoint: Endpoint, deployed_id: str) -> None:
     if deployed_id in endpoint.serving_ids() and not endpoint.traffic_split.get(deployed_id):
-        deployed = deployments.find(endpoint, deployed_id)
-        if not deployed.operations.filter(done=False).exists():
-            deployments.begin_undeploy(deployed, {}, "v1")
+        deployments.begin_undeploy(deployments.find(endpoint, deployed_id), {}, "v1")
 
 
 def _end(rollout: Rollout, state: State, reason: str) -> None:
@@ -258,7 +259,8 @@ def _end(rollout: Rollout, state: State, reason: str) -> None:
 def follow_aliases(since: int) -> None:
     """Roll out, on the endpoints that have changed after a revision, what their aliases name."""
     following = Endpoint.objects.filter(revision__gt=since).exclude(follows="")
-    for endpoint in following.exclude(rollouts__state__in=Rollout.ACTIVE):
+    busy = DeployedModel.objects.filter(state=DeployedModel.State.DEPLOYING).values("endpoint")
+    for endpoint in following.exclude(rollouts__state__in=Rollout.ACTIVE).exclude(pk__in=busy):
         try:
             version = versions.find(parse_version_name(endpoint.follows))
             if version.pk != endpoint.followed_id:

@@ -86,11 +86,12 @@ def fold() -> None:
             update_fields=["load"],
             unique_fields=["pk"],
         )
-        ready = Count("replicas", filter=Q(replicas__state=State.READY))
+        is_ready = Q(replicas__state=State.READY, replicas__retired_revision=None)
+        ready = Count("replicas", filter=is_ready)
         deployed = DeployedModel.objects.filter(pk__in=sums).annotate(ready=ready)
         blanks = {
             pk: {"endpoint_id": endpoint, "deployed_model_id": own_id}
-            | {"version": f"{model_id}@{number}", "replicas": max(1, replicas)}
+            | {"version": f"{model_id}@{number}", "replicas": replicas}
             for pk, endpoint, own_id, model_id, number, replicas in deployed.values_list(
                 "pk",
                 "endpoint",

@@ -77,6 +77,7 @@ def up(home: Home, host: str, port: int, tls_port: int, grpc_port: int | None, d
         services = [*start_back_end(stack), start_gateway(stack, plain, secure, grpc)]
         wait_until_ready(address, services)
         echo(f"Roost is ready at http://{address} and https://{os.environ['ROOST_HTTPS_ADDRESS']}")
+        echo(f"Its console is at http://{address}/console/, and `roost console` signs you in")
         echo(f"Its gRPC, with TLS, is at {grpc}")
         echo(f"Its home is {home.root}")
         if demo:

@@ -62,6 +62,24 @@ def test_a_retrained_model_is_promoted_and_swapped_labels_never_reach_a_caller(
     assert roost.call("GET", f"models/{name}")["versionId"] == "3"
     roost.run_json("undo", name)
     assert roost.ask(name, [any_row()]).json()["modelVersionId"] == "1"
+    assert roost.call("GET", f"models/{name}")["versionId"] == "1"
+    roost.run_json("scale", name, "--replicas", "1:2")
+
+
+def test_a_busy_model_is_not_found_slower_than_itself(roost, toy_version):
+    endpoint = roost.serve(toy_version)
+    with steady_load(roost, endpoint, [toys.SLEEP, 0.03]):
+        roost.run_json(
+            "rollout",
+            short(toy_version),
+            "--endpoint",
+            endpoint,
+            "--step-time",
+            3,
+            "--steps",
+            "0,50",
+        )
+    assert roost.run_json("rollouts", "describe", endpoint)["state"] == "PROMOTED"
 
 
 def test_binary_replies_are_compared_too(roost, versions):

@@ -2,7 +2,7 @@
 
 import socket
 
-from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, CallHead, hand_over
+from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, TIMING, CallHead, hand_over
 
 CALL_TIMEOUT_S = 3600
 
@@ -29,8 +29,10 @@ class ReplicaClient:
         )
         for piece in pieces:
             self._socket.sendall(piece)
-        kind, status, head_bytes, _, body_bytes = HEADER.unpack(self._read(HEADER.size))
-        reply_head, body = self._read(head_bytes), self._read(body_bytes)
+        kind = TIMING
+        while kind == TIMING:
+            kind, status, head_bytes, _, body_bytes = HEADER.unpack(self._read(HEADER.size))
+            reply_head, body = self._read(head_bytes), self._read(body_bytes)
         if kind == ERROR or status != 200:
             raise Refused(status, body[:2000].decode(errors="replace"))
         return reply_head, body

@@ -39,10 +39,12 @@ class Job:
 
     __slots__ = (
         "chunks",
+        "decode_s",
         "dialect",
         "inputs",
         "link",
         "method",
+        "model_s",
         "rows",
         "slices",
         "stream",
@@ -72,6 +74,7 @@ class Job:
         self.rows = len(inputs) if isinstance(inputs, list) else count_rows(inputs)
         self.slices: tuple[Tensors, ...] = ()
         self.chunks = None
+        self.decode_s = self.model_s = 0.0
 
     def tensors(self) -> Tensors:
         if isinstance(self.inputs, list):
@@ -116,6 +119,7 @@ class LongJob(Job):
         self.link = link
         self.stream = stream
         self.rows = WHOLE
+        self.decode_s = self.model_s = 0.0
         self._turns = turns
 
     def take_turn(self) -> Result:

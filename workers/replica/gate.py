@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from msgspec import Struct, json
 from workers.dialects import json_text
 from workers.dialects.choosing import dialect_for
 from workers.dialects.values import NON_FINITE
-from workers.errors import Unservable
+from workers.errors import BadRequest, Unservable
 from workers.link import CallHead
 from workers.replica.batching import Batcher, Failure, Job
 from workers.runtimes.base import Runtime
@@ -19,6 +20,9 @@ from workers.runtimes.base import Runtime
 EXAMPLES_FILE = ".examples.json"
 """In the artifact. A user's own files never start with a dot."""
 
+PREVIEW_FILE = ".preview.json"
+PREVIEW_ROWS = 1000
+PREVIEW_BYTES = 1 << 19
 RELATIVE_TOLERANCE = 1e-5
 SHOWN_ROWS = 10
 
@@ -72,6 +76,20 @@ def check(runtime: Runtime, examples: Examples) -> None:
             f"{len(wrong)} of {len(found)} examples are not reproduced ({'; '.join(shown)}). "
             "If the model is the right one, check its signature: was it trained on float32?"
         )
+
+
+def save_preview(runtime: Runtime, examples: Examples, artifact: Path) -> None:
+    """Some of them with the model's answers, small enough for the console to read."""
+    each_bytes = len(json_text.write(examples.instances[:10])) / min(10, len(examples.instances))
+    count = int(min(PREVIEW_ROWS, PREVIEW_BYTES / each_bytes))
+    instances = examples.instances[:: math.ceil(len(examples.instances) / max(1, count))][:count]
+    predictions = []
+    if runtime.signature.layout != "body":  # A predictor is run no more than it must be.
+        with suppress(BadRequest, Unservable):  # It is for the gate to say why.
+            predictions = _predictions(runtime, runtime.signature.default_method, instances)
+    content = json_text.write({"instances": instances, "predictions": predictions})
+    if len(content) <= 4 * PREVIEW_BYTES:
+        (artifact / PREVIEW_FILE).write_bytes(content)
 
 
 def _predictions(runtime: Runtime, method: str, instances: list[Any]) -> Any:

@@ -57,6 +57,7 @@ def inspect(order: Inspect) -> Inspected:
     counts = {}
     if examples:
         examples.save(artifact)
+        gate.save_preview(runtime, examples, artifact)
         counts = {"instances": len(examples.instances), "expected": len(examples.expected or ())}
     is_repeatable = order.source.format not in _OWN_CODE and not _has_loaded_code_from(artifact)
     return Inspected(

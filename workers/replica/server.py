@@ -9,12 +9,25 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
+from time import perf_counter
 
 import numpy as np
 import uvloop
 
 from workers.dialects.base import Answered
-from workers.link import CANCEL, CHUNK, ERROR, QUEUE_FULL, REPLY, REQUEST, CallHead, Link
+from workers.link import (
+    CANCEL,
+    CHUNK,
+    ERROR,
+    QUEUE_FULL,
+    REPLY,
+    REQUEST,
+    TIMES,
+    TIMING,
+    CallHead,
+    Link,
+)
 from workers.orders import Ready, Report, Serve
 from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
@@ -37,6 +50,8 @@ GC_ALLOCATIONS = 20_000
 
 HANG_GRACE_S = 2
 """A call still running this long after its endpoint's timeout ends the replica."""
+
+_decode_s = attrgetter("decode_s")
 
 
 def serve(order: Serve, report: Callable[[Report], None]) -> None:
@@ -96,8 +111,10 @@ class GatewayLink(Link):
             replica.timeout_s = code
             return
         try:
+            started = perf_counter()
             dialect, decode = replica.dialect_for(head)
             self.jobs[stream] = job = Job(self, stream, dialect, *decode(body))
+            job.decode_s = perf_counter() - started
         except Answered as answered:
             self.queue(REPLY, stream, 200, b"", answered.body)
         except Exception as error:  # Else it would break the link, and every request on it.
@@ -193,6 +210,7 @@ class Replica(Listener):
             traceback.print_exc()
             os._exit(1)
         seconds = time.monotonic() - started
+        batch[0].model_s += seconds  # Only a job that runs alone has more than one turn.
         self._slow = seconds > self._slow_s
         self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
         self._pace.note(batch, started, seconds, self.timeout_s)
@@ -200,8 +218,10 @@ class Replica(Listener):
         return results
 
     def _finish_batch(self, batch: list[Job], results: list[Result]) -> None:
+        times, told = TIMES.pack(sum(map(_decode_s, batch)), batch[0].model_s), None
         for job, result in zip(batch, results, strict=True):
-            link = job.link
+            if (link := job.link) is not told and result is not None:
+                (told := link).queue(TIMING, 0, 0, times, b"")
             if job.stream not in link.jobs:
                 continue  # It was cancelled while it ran.
             if isinstance(result, bytes):

@@ -10,8 +10,8 @@ from endpoints.api.base import View, started
 from endpoints.api.listing import Listing
 from endpoints.api.replies import VERSION_PREFETCH, show_version
 from endpoints.errors import invalid
-from endpoints.models import Version
-from endpoints.names import DEFAULT_ALIAS, VersionName, new_id, parse_version_name
+from endpoints.models import Operation, Version
+from endpoints.names import DEFAULT_ALIAS, Parent, VersionName, new_id, parse_version_name
 from endpoints.services import imports, versions
 
 MODELS = Listing(
@@ -48,34 +48,37 @@ class Models(View):
         return Response(MODELS.page(defaults, request.query_params))
 
 
+def upload(parent: Parent, api_version: str, data: Any) -> Operation:
+    body = requests.UploadModel.read(data)
+    model_id = body.get("model_id") or new_id()
+    if parent_model := body.get("parent_model"):
+        its_parent, model_id, _version = parse_version_name(parent_model)
+        if its_parent != parent:
+            raise invalid(f"parentModel must be in {parent}.")
+    aliases = body["model"].pop("version_aliases", [])
+    files = {
+        "artifact_uri": body["model"].setdefault("artifact_uri", ""),
+        "container_spec": body["model"].get("container_spec", {}),
+        "examples_uri": body["model"].pop("examples_uri", None),
+        "declaration": body["model"].pop("signature", {}),
+        "explanation_spec": body["model"].pop("explanation_spec", {}),
+    }
+    of_model, of_version = _by_table(body["model"])
+    return imports.upload(
+        parent,
+        model_id,
+        api_version,
+        new_model=not parent_model,
+        of_model=of_model,
+        of_version=of_version,
+        aliases=aliases,
+        files=files,
+    )
+
+
 class Upload(View):
     def post(self, request: Request, **_: str) -> Response:
-        body = requests.UploadModel.read(request.data)
-        model_id = body.get("model_id") or new_id()
-        if parent_model := body.get("parent_model"):
-            parent, model_id, _version = parse_version_name(parent_model)
-            if parent != self.parent:
-                raise invalid(f"parentModel must be in {self.parent}.")
-        aliases = body["model"].pop("version_aliases", [])
-        files = {
-            "artifact_uri": body["model"].setdefault("artifact_uri", ""),
-            "container_spec": body["model"].get("container_spec", {}),
-            "examples_uri": body["model"].pop("examples_uri", None),
-            "declaration": body["model"].pop("signature", {}),
-            "explanation_spec": body["model"].pop("explanation_spec", {}),
-        }
-        of_model, of_version = _by_table(body["model"])
-        operation = imports.upload(
-            self.parent,
-            model_id,
-            self.api_version,
-            new_model=not parent_model,
-            of_model=of_model,
-            of_version=of_version,
-            aliases=aliases,
-            files=files,
-        )
-        return started(operation)
+        return started(upload(self.parent, self.api_version, request.data))
 
 
 class VersionView(View):

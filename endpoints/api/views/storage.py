@@ -16,6 +16,8 @@ from endpoints import staging
 from endpoints.api import requests
 from endpoints.api.base import View
 from endpoints.errors import ApiError, Code, invalid, not_found
+from endpoints.names import UPLOADS_BUCKET
+from endpoints.policies.access import Action
 from endpoints.resources import timestamp
 from endpoints.services import audit
 
@@ -112,6 +114,10 @@ async def _chunks(found: staging.Object, start: int, end: int) -> AsyncIterator[
 
 
 class UploadObject(View):
+    @property
+    def write_action(self) -> Action:  # type: ignore[override]
+        return Action.UPLOAD if self.kwargs["bucket"] == UPLOADS_BUCKET else Action.ADMINISTER
+
     def post(self, request: Request, bucket: str) -> Response:
         kind, content = request.query_params.get("uploadType"), cast(IO[bytes], request._request)
         metadata: dict[str, Any] = {}

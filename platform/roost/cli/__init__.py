@@ -7,6 +7,7 @@ import click
 from roost.cli import (
     batch,
     cluster,
+    console,
     deploy,
     keys,
     predict,
@@ -40,6 +41,7 @@ _MODULES = (
     traffic,
     resources,
     keys,
+    console,
     cluster,
 )
 for module in _MODULES:

@@ -11,6 +11,7 @@ import click
 from endpoints.names import DEFAULT_LOCATION, DEFAULT_PROJECT, Parent
 from endpoints.policies.traffic import NEW_MODEL, Split, share_out
 from roost.cli.client import Client, Json, with_client
+from roost.cli.console import sign_in_link
 from roost.cli.importing import (
     Source,
     again_if_taken,
@@ -119,6 +120,8 @@ def demo() -> None:
         """    -d '{"instances": [[5.1, 3.5, 1.4, 0.2]]}' \\\n"""
         f"    {client.url}/v1/{name}:predict\n"
     )
+    if sys.stdout.isatty():  # It is as good as the key for ten minutes, so no log should have it.
+        say(f"Or open the console, by this one-time link:\n\n  {sign_in_link(client)}\n")
 
 
 COMMANDS = [deploy, demo]

@@ -1,13 +1,49 @@
 """`roost keys`, and `roost env`, which prints one."""
 
+import functools
 import shlex
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from endpoints.policies.access import Role
-from roost.cli.client import Client, with_client
+from endpoints.policies.access import ROLES, Role
+from roost.cli.client import Client, Json, with_client
 from roost.cli.output import say, show_json
 from roost.cli.resources import show_list
+
+SCOPE_COLUMNS: dict[str, Callable[[Json], str]] = {
+    "NAME": lambda holder: holder["name"],
+    "ROLE": lambda holder: holder["role"],
+    "PROJECT": lambda holder: holder["project"] or "(all)",
+    "ENDPOINTS": lambda holder: ",".join(holder["endpoints"]) or "(all)",
+}
+
+Command = Callable[..., None]
+
+
+def with_scope(default: Role) -> Callable[[Command], Command]:
+    """Give a client command `scope`: a role, with the project and the endpoints that it covers."""
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--role",
+            type=click.Choice([role.value for role in ROLES]),
+            default=default.value,
+            show_default=True,
+            help="A caller predicts, a viewer reads, and an admin does everything.",
+        )
+        @click.option("--endpoint", "endpoints", multiple=True, help="Only this one. Repeatable.")
+        @functools.wraps(command)
+        def wrapper(role: str, endpoints: tuple[str, ...], **options: Any) -> None:
+            source = click.get_current_context().get_parameter_source("project")
+            scoped = endpoints or source is click.core.ParameterSource.COMMANDLINE
+            scope = {"project": options["project"], "endpoints": endpoints} if scoped else {}
+            command(scope={"role": role, **scope}, **options)
+
+        return wrapper
+
+    return decorate
 
 
 @click.group()
@@ -17,26 +53,12 @@ def keys() -> None:
 
 @keys.command()
 @click.argument("name")
-@click.option(
-    "--role",
-    type=click.Choice([role.value for role in Role]),
-    default=Role.CALLER.value,
-    show_default=True,
-    help="A caller predicts, a viewer reads, and an admin does everything.",
-)
-@click.option("--endpoint", "endpoints", multiple=True, help="Only this endpoint. Repeatable.")
+@with_scope(Role.CALLER)
 @click.option("--rate-limit", type=click.IntRange(0), default=0, help="Predictions a second.")
 @with_client
-def create(
-    client: Client, name: str, role: str, endpoints: tuple[str, ...], rate_limit: int
-) -> None:
+def create(client: Client, name: str, scope: Json, rate_limit: int) -> None:
     """Print a new key, which cannot be shown again. With --project, it is for that project only."""
-    source = click.get_current_context().get_parameter_source("project")
-    scoped = endpoints or source is click.core.ParameterSource.COMMANDLINE
-    scope = {"project": client.parent.project, "endpoints": endpoints} if scoped else {}
-    key = client.call(
-        "POST", "keys", {"name": name, "role": role, "rateLimit": rate_limit, **scope}
-    )
+    key = client.call("POST", "keys", {"name": name, "rateLimit": rate_limit, **scope})
     if client.as_json:
         show_json(key)
     else:
@@ -47,11 +69,7 @@ def create(
 @with_client
 def list_keys(client: Client) -> None:
     """List keys."""
-    columns = {
-        "NAME": lambda key: key["name"],
-        "ROLE": lambda key: key["role"],
-        "PROJECT": lambda key: key["project"] or "(all)",
-        "ENDPOINTS": lambda key: ",".join(key["endpoints"]) or "(all)",
+    columns = SCOPE_COLUMNS | {
         "RATE LIMIT": lambda key: f"{key['rateLimit']:,}/s" if key["rateLimit"] else "(none)",
     }
     show_list(client, client.pages("keys", "keys"), columns, "There are none.")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -87,6 +88,7 @@ def _answer_in(entry: Json) -> Any:
 
 @contextmanager
 def _deployed(client: Client, endpoint: str, version: str) -> Iterator[str]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it is undeployed then too.
     with progress("Starting the candidate"):
         request = {"deployedModel": {"model": version}}
         deployed = client.finish(client.call("POST", f"{endpoint}:deployModel", request))

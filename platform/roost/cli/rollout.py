@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from roost.cli.client import Client, Json, with_client
-from roost.cli.importing import Source, make_default, version_of, with_source
+from roost.cli.importing import Source, version_of, with_source
 from roost.cli.output import last_part, progress, say, show_json, show_table
 from roost.cli.resources import show_list
 from roost.cli.scaling import Duration, with_scaling
+from roost.cli.traffic import follow_traffic
 
 POLL_S = 0.25
 
@@ -54,7 +55,7 @@ def rollout(client: Client, source: Source, endpoint: str, scaling: Json, **rule
         found = client.call("POST", f"{found['name']}:rollBack", {})
     if found["state"] == "PROMOTED":
         client.finish(client.call("GET", found["operation"]))
-        make_default(client, version)
+        follow_traffic(client, client.call("GET", name))
     _show(client, found)
     if found["state"] == "RUNNING" and not client.as_json:
         say(f"See how it does with: roost rollouts describe {endpoint}")
@@ -155,6 +156,7 @@ def describe(client: Client, endpoint: str, rollout_id: str | None) -> None:
 def promote(client: Client, endpoint: str) -> None:
     """Give the candidate all the traffic now."""
     _show(client, client.call("POST", f"{_latest(client, endpoint)['name']}:promote", {}))
+    follow_traffic(client, client.call("GET", client.endpoint(endpoint)))
 
 
 @rollouts.command("roll-back")

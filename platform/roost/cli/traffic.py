@@ -8,6 +8,7 @@ import click
 
 from endpoints.policies.traffic import share_out
 from roost.cli.client import Client, Json, with_client
+from roost.cli.importing import make_default
 from roost.cli.output import last_part, progress, say, show_json, show_table
 from roost.cli.scaling import with_scaling
 
@@ -30,6 +31,13 @@ def _readiness(deployed: Json) -> str:
     if {replica["state"] for replica in deployed["replicas"]} == {"asleep"}:
         return "asleep"
     return f"{deployed['status']['availableReplicaCount']}/{len(deployed['replicas'])}"
+
+
+def follow_traffic(client: Client, endpoint: Json) -> None:
+    """As after a deploy, the version that has all the traffic is its model's default."""
+    for deployed in endpoint["deployedModels"]:
+        if endpoint["trafficSplit"].get(deployed["id"]) == 100:
+            make_default(client, f"{deployed['model']}@{deployed['modelVersionId']}")
 
 
 def _show(client: Client, name: str) -> None:
@@ -77,7 +85,7 @@ def traffic(client: Client, endpoint: str, shares: tuple[str, ...]) -> None:
 @with_client
 def undo(client: Client, endpoint: str) -> None:
     """Roll back the rollout that is running, or else the last change of traffic."""
-    client.call("POST", f"{client.endpoint(endpoint)}:undo", {})
+    follow_traffic(client, client.call("POST", f"{client.endpoint(endpoint)}:undo", {}))
     _show(client, client.endpoint(endpoint))
 
 
@@ -91,7 +99,9 @@ def scale(client: Client, endpoint: str, deployed_model: str | None, scaling: Js
     if not scaling:
         raise click.UsageError("Give --replicas or --target.")
     name = client.endpoint(endpoint)
-    deployed_id = _resolve(client.call("GET", name), deployed_model)
+    current = client.call("GET", name)
+    sole = next((key for key, share in current["trafficSplit"].items() if share == 100), None)
+    deployed_id = _resolve(current, deployed_model or sole)
     request = {
         "deployedModel": {"id": deployed_id, "dedicatedResources": scaling},
         "updateMask": ",".join(f"dedicatedResources.{field}" for field in scaling),

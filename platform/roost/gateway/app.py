@@ -9,21 +9,27 @@ from endpoints.errors import ApiError, Code, invalid
 from endpoints.policies.access import Action, authorise
 from roost.gateway import statuses
 from roost.gateway.bodies import BodyReader, chunks_of
+from roost.gateway.calls import new_request_id
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import (
     JSON,
     Disconnected,
     Headers,
+    Message,
     Receive,
     Reply,
     RequestHeaders,
     Scope,
     Send,
     error_reply,
+    request_id_in,
 )
 from roost.gateway.inference import Inference, malformed, send_whole
 from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 from roost.gateway.targets import Errors, parse_target
+
+_OF_CONTROL = ("addresses", "audit", "keys", "projects", "signInLinks", "users", "workers")
+"""Under /v1."""
 
 _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
 
@@ -43,6 +49,17 @@ class GatewayApp:
         self._control_bodies = BodyReader(MAX_CONTROL_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        own_id = b"x-request-id", request_id_in(dict(scope["headers"])) or new_request_id()
+        scope["headers"] = [*(pair for pair in scope["headers"] if pair[0] != own_id[0]), own_id]
+
+        async def send_with_id(message: Message) -> None:
+            if "headers" in message:
+                message["headers"] = [*message["headers"], own_id]
+            await send(message)
+
+        await self._answer(scope, receive, send_with_id)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = dict(scope["headers"]), scope["path"]
         url = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
         try:
@@ -60,7 +77,7 @@ class GatewayApp:
                 await self._relay.forward(scope, b"", send)
             elif path.startswith("/upload/"):
                 # Control would write the whole body to disk before it looked at the key.
-                authorise(self._dispatcher.grant_of(headers), Action.ADMINISTER)
+                authorise(self._dispatcher.grant_of(headers), Action.UPLOAD)
                 await self._relay.forward(
                     scope, chunks_of(receive, headers, staging.MAX_OBJECT_BYTES), send
                 )
@@ -77,6 +94,8 @@ class GatewayApp:
     def _answer_shortly(self, scope: Scope, headers: RequestHeaders) -> Reply | None:
         """What is left of the short dialects' paths, once those that name a model are taken."""
         dispatcher, path = self._dispatcher, scope["path"]
+        if path == "/" and b"text/html" in headers.get(b"accept", b""):
+            return 302, Headers({"Location": "/console/"}), b""
         if path in statuses.OF_THE_SERVER:
             return 200, JSON, orjson.dumps(statuses.OF_THE_SERVER[path])
         if dispatcher.monitor and path == dispatcher.options.monitoring_path:
@@ -88,8 +107,6 @@ class GatewayApp:
             return error_reply(ApiError(Code.NOT_FOUND, f"Roost has no {path[:200]}."), Errors.TEXT)
         if path == "/v1/models":
             return error_reply(invalid("Missing model name in request."), Errors.TEXT)
-        if path.startswith("/v1/") and not path.startswith(
-            ("/v1/projects/", "/v1/keys", "/v1/addresses", "/v1/workers", "/v1/audit")
-        ):
+        if path.startswith("/v1/") and path.split("/")[2] not in _OF_CONTROL:
             return error_reply(malformed(scope), Errors.TEXT)
         return None

@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 from random import random
-from time import monotonic
+from time import monotonic, time
 
 from endpoints.errors import ApiError, Code, invalid
+from endpoints.policies import passes
 from endpoints.policies.access import Grant, Role, key_digest
 from endpoints.policies.load import REFUSALS, Load
 from roost.gateway.calls import Call
@@ -16,7 +17,16 @@ from roost.gateway.directory import (
     pinned_by_version,
     without_traffic,
 )
-from roost.gateway.http import Reply, RequestHeaders, Respond, Ticket, credentials_of, error_reply
+from roost.gateway.http import (
+    Observer,
+    Reply,
+    RequestHeaders,
+    Respond,
+    Ticket,
+    credentials_of,
+    error_reply,
+    request_id_in,
+)
 from roost.gateway.limits import Bucket, Limits
 from roost.gateway.mirrors import Mirror
 from roost.gateway.monitoring import Monitor
@@ -40,9 +50,12 @@ class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.monitor = Monitor() if options.monitoring_path else None
+        self.observers: list[Observer] = [self.monitor.saw] if self.monitor else []
+        """Of every call."""
         self.directory = Directory(options.all_public)
         self.limits = Limits()
         self._grants: dict[str, Grant] = {}
+        self._secret = ""
         self._routes: dict[int, Route] = {}
         self._mirrors: dict[int, Mirror] = {}
         self._logbook = Logbook()
@@ -52,6 +65,7 @@ class Dispatcher:
         """Since the last report."""
 
     def apply(self, changes: Changes) -> None:
+        self._secret = changes.secret
         if changes.grants is not None:
             self._grants = changes.grants
         # All out before any in, since a new endpoint may have a deleted one's name.
@@ -95,7 +109,9 @@ class Dispatcher:
             call.refuse(ApiError(Code.UNAVAILABLE, "The deployed model was undeployed."))
 
     def grant_of(self, headers: RequestHeaders) -> Grant | None:
-        return self._grants.get(key_digest(credentials_of(headers)))
+        credentials = credentials_of(headers)
+        grant = self._grants.get(key_digest(credentials))
+        return grant or passes.read(credentials, self._secret, time())
 
     def find(self, target: Target, headers: RequestHeaders) -> Route:
         return self.directory.find(target, self.grant_of(headers))
@@ -122,6 +138,7 @@ class Dispatcher:
         replayed = headers.get(REPLAY_HEADER, b"").decode("latin-1")
         if is_replay := replayed in PREDICTIONS and grant is not None and grant.role is Role.ADMIN:
             target = target._replace(verb=replayed)
+        watch = route.watch if target.verb in WATCHED and not is_replay else None
         return Ticket(
             target,
             head_for_replica(target, headers, pairs),
@@ -130,11 +147,13 @@ class Dispatcher:
             by_id,
             is_pinned=pinned is not None,
             buckets=() if is_replay else self._buckets(row, grant),
-            watch=route.watch if target.verb in WATCHED and not is_replay else None,
+            observers=(*self.observers, *([watch.saw] if watch else [])),
+            request_id=request_id_in(headers),
+            trace_parent=headers.get(b"traceparent", b""),
         )
 
     def _buckets(self, row: EndpointRow, grant: Grant | None) -> tuple[Bucket, ...]:
-        rates = {f"key {grant.holder}": grant.rate_limit} if grant else {}
+        rates = {grant.holder: grant.rate_limit} if grant else {}
         rates[f"endpoint {row.name}"] = row.rate_limit
         return tuple(self.limits.bucket(holder, rate) for holder, rate in rates.items() if rate)
 
@@ -150,13 +169,15 @@ class Dispatcher:
             except ApiError as error:
                 respond(*self.refuse(error, ticket.target))
                 return None
-        if self.monitor is not None:
-            respond = self.monitor.watch(ticket.target, respond)
         call = Call(by_percent[int(random() * 100)], ticket, body, respond)
         if ticket.buckets:
             for bucket in ticket.buckets:
                 if not bucket.has_token():
                     self._used.add(call.pool)
+                    call.pool.load.limited += 1
+                    call.ticket = ticket._replace(
+                        observers=tuple(self.observers)
+                    )  # No model's doing.
                     call.refuse(bucket.refusal)
                     return None
             for bucket in ticket.buckets:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import httptools
 
 from endpoints.errors import ApiError
+from endpoints.policies import passes
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.envelopes import is_wrapped
 from roost.gateway.http import Ticket
@@ -70,6 +71,7 @@ class PlainHeads(dict[bytes, PlainHead | None]):
                 and target.http_method == method
                 and (target.verb == "invoke" or (method == "POST" and size > 0))
                 and not is_wrapped(target)
+                and passes.MARK not in raw  # It would outlive its expiry here.
                 and head.complete
                 and head.keeps_alive
                 and size <= MAX_PLAIN_BODY_BYTES

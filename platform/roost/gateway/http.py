@@ -1,5 +1,6 @@
 """What both HTTP fronts need to know about a request and a reply."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,15 +10,17 @@ from endpoints.errors import ApiError
 from roost.gateway.targets import Errors, Target
 
 if TYPE_CHECKING:
+    from roost.gateway.calls import Call
     from roost.gateway.limits import Bucket
     from roost.gateway.pools import Pool
-    from roost.gateway.watches import Watch
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 RequestHeaders = Mapping[bytes, bytes]
+
+_REQUEST_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 
 
 class Ticket(NamedTuple):
@@ -33,7 +36,19 @@ class Ticket(NamedTuple):
     is_pinned: bool = False
     buckets: "tuple[Bucket, ...]" = ()
     """The rate limits that it is under."""
-    watch: "Watch | None" = None
+    observers: "tuple[Observer, ...]" = ()
+    request_id: bytes = b""
+    """The caller's own, if it gave one."""
+    trace_parent: bytes = b""
+
+
+Observer = Callable[["Call", int, "Headers", bytes], None]
+"""It is told of a call once the caller has the answer."""
+
+
+def request_id_in(headers: RequestHeaders) -> bytes:
+    given = headers.get(b"x-request-id", b"")
+    return given if given and _REQUEST_ID.fullmatch(given) else b""
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:

@@ -88,10 +88,15 @@ async def _reply(send: Send, target: Target, answer: Answer, asked: dict[bytes, 
     ):
         body = await asyncio.to_thread(gzip.compress, answer.body, compresslevel=1)
         await send_whole(
-            send, (answer.status, answer.headers, body), (b"content-encoding", b"gzip")
+            send,
+            (answer.status, answer.headers, body),
+            (b"content-encoding", b"gzip"),
+            *answer.server_timing(),
         )
     else:
-        await send_whole(send, (answer.status, answer.headers, answer.body))
+        await send_whole(
+            send, (answer.status, answer.headers, answer.body), *answer.server_timing()
+        )
 
 
 def _wants_gzip(asked: dict[bytes, bytes]) -> bool:

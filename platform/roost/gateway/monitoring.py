@@ -1,7 +1,5 @@
 """TF Serving's own Prometheus series, for dashboards that were made for it."""
 
-from time import monotonic
-
 from prometheus_client import (
     CollectorRegistry,
     Gauge,
@@ -11,8 +9,8 @@ from prometheus_client import (
 )
 
 from endpoints.errors import Code
-from roost.gateway.http import Headers, Respond
-from roost.gateway.targets import Target
+from roost.gateway.calls import Call
+from roost.gateway.http import Headers
 
 _BOUNDS_US = [10 * 1.8**power for power in range(33)]
 
@@ -36,20 +34,16 @@ class Monitor:
             registry=registry,
         )
 
-    def watch(self, target: Target, respond: Respond) -> Respond:
-        started, name = monotonic(), target.endpoint_id
-        entrypoint = "GRPC" if ".grpc." in target.verb else "REST"
-
-        def watched(status: int, headers: Headers, body: bytes) -> None:
-            respond(status, headers, body)
-            self._requests.labels(
-                name, "OK" if status == 200 else Code.of_http_status(status).name
-            ).inc()
-            if status == 200:
-                latency = self._latency.labels(name, target.verb.rpartition(".")[2], entrypoint)
-                latency.observe((monotonic() - started) * 1e6)
-
-        return watched
+    def saw(self, call: Call, status: int, headers: Headers, body: bytes) -> None:
+        name, verb = call.ticket.target.endpoint_id, call.ticket.target.verb
+        self._requests.labels(
+            name, "OK" if status == 200 else Code.of_http_status(status).name
+        ).inc()
+        if status == 200:
+            entrypoint = "GRPC" if ".grpc." in verb else "REST"
+            self._latency.labels(name, verb.rpartition(".")[2], entrypoint).observe(
+                call.seconds * 1e6
+            )
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -23,7 +23,13 @@ _NOT_FOR_A_MODEL = HOP_BY_HOP | {
     b"x-goog-api-key",
 }
 # A model's reply shares its origin with Roost's own pages.
-_NOT_FROM_A_MODEL = HOP_BY_HOP | {b"clear-site-data", b"date", b"set-cookie", b"set-cookie2"}
+_NOT_FROM_A_MODEL = HOP_BY_HOP | {
+    b"clear-site-data",
+    b"date",
+    b"set-cookie",
+    b"set-cookie2",
+    b"x-request-id",
+}
 
 _RAW = (METHOD_HEADER, b"content-type", b"accept")
 _FIELDS = dict.fromkeys(("rawPredict", "streamRawPredict", "invoke", "chat"), _RAW) | {

@@ -50,7 +50,7 @@ class Pool:
 
     def update(self, endpoint: EndpointRow, deployed: DeployedRow) -> None:
         self.row = deployed
-        self.timeout_s = endpoint.timeout_s
+        self.endpoint_name, self.timeout_s = endpoint.name, endpoint.timeout_s
         self.headers = Headers(
             JSON_TYPE
             | {

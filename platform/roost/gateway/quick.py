@@ -9,7 +9,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from roost.gateway.calls import Call
+from roost.gateway.calls import Call, new_request_id
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.guarded import GuardedProtocol
 from roost.gateway.heads import HEAD_END, MAX_PLAIN_HEAD_BYTES, PlainHeads
@@ -32,6 +32,7 @@ class QuickProtocol(GuardedProtocol):
         """What has come of a plain request that is not yet whole."""
         self._missing_bytes = 0
         self._call: Call | None = None
+        self._given_id = b""
         self._answering = False
         self._closing = False
         self._is_chunked: bool | None = None
@@ -69,7 +70,7 @@ class QuickProtocol(GuardedProtocol):
         missing = end + size - len(data)
         if missing == 0:
             self.requests += 1
-            self._answering = True
+            self._answering, self._call, self._given_id = True, None, ticket.request_id
             self._call = call = self._dispatch(ticket, data[end:], self._respond)
             if call is not None:
                 call.on_chunk = self._on_chunk
@@ -110,10 +111,15 @@ class QuickProtocol(GuardedProtocol):
         self._take_chunks()
 
     def _write(self, status: int, headers: Headers, more: bytes, body: bytes) -> None:
-        date = self.server_state.default_headers[0][1]
+        date, call = self.server_state.default_headers[0][1], self._call
+        more += call.own_headers() if call else self._id_of_refusal()
         more += b"connection: close\r\n" if self._closing else b""
         line = STATUS_LINE.get(status) or b"HTTP/1.1 %d \r\n" % status
         self.transport.write(self._reply % (line, date, headers.block, more, body))
+
+    def _id_of_refusal(self) -> bytes:
+        """It came before there was a call to ask."""
+        return b"x-request-id: %s\r\n" % (self._given_id or new_request_id())
 
     def _respond(self, status: int, headers: Headers, body: bytes) -> None:
         self._answering = False

@@ -69,6 +69,7 @@ class Relay:
             headers[b"content-length"] = b"%d" % len(body)
         target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
         headers[b"x-forwarded-proto"] = scope["scheme"].encode()
+        headers[b"x-forwarded-for"] = (scope.get("client") or [""])[0].encode()
         async with self._reply(scope["method"], target, headers, body) as reply:
             kept = [pair for pair in reply.headers if pair[0].lower() not in HOP_BY_HOP]
             await send({"type": "http.response.start", "status": reply.status, "headers": kept})

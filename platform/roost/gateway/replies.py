@@ -45,6 +45,10 @@ class Answer:
     async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self.cancel()
 
+    def server_timing(self) -> list[tuple[bytes, bytes]]:
+        lines = self._call.own_headers().splitlines()[1:] if self._call else []
+        return [(name, value) for name, _, value in (line.partition(b": ") for line in lines)]
+
     def cancel(self, *_: object) -> None:
         if self._call is not None:
             self._call.cancel()  # This does nothing to one that has been answered.

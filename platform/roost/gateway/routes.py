@@ -12,7 +12,7 @@ from endpoints.models import Alias, Control, DeployedModel, Endpoint, Gateway, K
 from endpoints.policies.access import Grant
 from endpoints.policies.placement import State
 from endpoints.policies.rollouts import Rules
-from endpoints.services import fleet, revisions
+from endpoints.services import fleet, keys, revisions
 
 
 class Place(NamedTuple):
@@ -67,6 +67,8 @@ class Changes(NamedTuple):
     grants: dict[str, Grant] | None
     """All of them, by the key's digest, if any has changed."""
     controls: list[str]
+    secret: str
+    """What passes are signed with."""
 
 
 class Reader:
@@ -91,7 +93,7 @@ class Reader:
         controls = list(Control.objects.order_by("-seen_time").values_list("address", flat=True))
         self.revision, self._keys = revision, self._keys if grants is None else len(grants)
         self._endpoints = known - {pk for pk, row in endpoints.items() if row is None}
-        return Changes(endpoints, grants, controls)
+        return Changes(endpoints, grants, controls, keys.signing_secret())
 
 
 def _endpoint_rows(endpoints: QuerySet[Endpoint]) -> Iterator[EndpointRow]:

@@ -8,10 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from importlib import import_module
+from logging import INFO
 from typing import Any, TypeVar, cast
 
 import uvicorn
 import uvloop
+from click import ClickException
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -44,6 +47,12 @@ class Gateway(uvicorn.Server):
     def __init__(self, name: str, secure: socket.socket, options: Options) -> None:
         self._grpc: Any = None
         self._dispatcher = Dispatcher(options)
+        self._tracer: Any = None
+        if settings.ACCESS_LOG:
+            self._dispatcher.observers.append(lambda call, status, *_: call.log(INFO, status))
+        if settings.TRACES:
+            self._tracer = _tracer()
+            self._dispatcher.observers.append(self._tracer.saw)
         self._name = name
         self._secure = secure
         self._routed = asyncio.Event()
@@ -142,11 +151,20 @@ class Gateway(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _leave(self) -> None:
+        if self._tracer:
+            self._tracer.close()
         self._follower.finish()
         self._reporter.finish()
         with suppress(DatabaseError):
             self._reporter.tick()
             fleet.forget_gateway(self._name)  # Else changes wait for it until it seems dead.
+
+
+def _tracer() -> Any:
+    try:
+        return import_module("roost.gateway.tracing").Tracer()
+    except ImportError:
+        raise ClickException("ROOST_TRACES needs Roost's extra `traces` installed.") from None
 
 
 def run(name: str, plain: socket.socket, secure: socket.socket, grpc_address: str) -> None:

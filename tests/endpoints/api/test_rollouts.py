@@ -2,12 +2,13 @@
 
 import pytest
 
-from endpoints.models import AuditRecord, Rollout
+from endpoints.models import AuditRecord, DeployedModel, Rollout
 from endpoints.policies.rollouts import Calls, Tally
 from endpoints.services import rollouts
 from tests.support.installation import PARENT
 
-GOOD, BAD = Tally(mirrored=Calls(30)), Tally(mirrored=Calls(30, 30), last_error="boom")
+GOOD = Tally(mirrored=Calls(30), sent=30)
+BAD = Tally(mirrored=Calls(30, 30), sent=30, last_error="boom")
 
 
 @pytest.fixture
@@ -61,6 +62,19 @@ def test_a_second_promotion_undeploys_what_the_first_left(api):
     for version in "23":
         api("POST", f"{start(api, version)}:promote", {})
     assert traffic(api) == {"2": 0, "3": 100}
+
+
+def test_a_model_that_was_undone_goes_at_the_next_promotion(api):
+    api("POST", f"{start(api)}:promote", {})
+    api("POST", "endpoints/e:undo", {})
+    api("POST", f"{start(api, '3')}:promote", {})
+    assert traffic(api) == {"1": 0, "3": 100}
+
+
+def test_a_shadow_ends_when_there_is_no_traffic_left_to_take_over(api):
+    name = start(api, shadow=True)
+    api.deploy("e", "m@3", "3", {"0": 100})
+    assert "no traffic to take over" in api("GET", name)["reason"]
 
 
 def test_a_failing_step_gives_the_traffic_back(api):
@@ -137,11 +151,15 @@ def test_an_endpoint_follows_an_alias_and_does_not_insist(api):
 
     api("POST", "models/m@1:mergeVersionAliases", {"versionAliases": ["live"]})
     api.create_endpoint("f", follows=f"{PARENT}/models/m@live")
-    assert served() == ["1"]
+    api.controller.tick()
+    api("POST", "models/m@2:mergeVersionAliases", {"versionAliases": ["live"]})
+    api.controller.tick()
+    assert DeployedModel.objects.filter(endpoint__endpoint_id="f").count() == 1
+    assert served() == ["2"]
     api("POST", "models/m@3:mergeVersionAliases", {"versionAliases": ["live"]})
     assert served() == ["3"]
     api("POST", "endpoints/f:undo", {})
-    assert served() == ["1"]
+    assert served() == ["2"]
     wrong = {"follows": f"{PARENT}/models/m@2"}
     assert "must name an alias" in api.error("PATCH", "endpoints/f?updateMask=follows", wrong)
 

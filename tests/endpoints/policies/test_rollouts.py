@@ -21,6 +21,7 @@ def verdict(current, candidate, seed):
         for row in rows.integers(len(current), size=25):
             tally.differences.add([current[row].tolist()], [candidate[row].tolist()])
             tally.mirrored.count += 1
+            tally.sent += 1
         if (found := judge(Rules(), 0, tally, second)[0]) is not Verdict.WAIT:
             return found, second
     raise AssertionError
@@ -85,13 +86,35 @@ def test_each_target_is_held_to_its_own_scale():
         (Tally(mirrored=Calls(30, errors=1)), 60, Verdict.WAIT, "may yet be chance"),
         (Tally(mirrored=Calls(5, errors=5), last_error="boom"), 1, Verdict.FAIL, "boom"),
         (Tally(Calls(100, 10), Calls(100, 10), Calls(30)), 60, Verdict.PASS, ""),
-        (Tally(mirrored=Calls(30), slow=25), 1, Verdict.FAIL, "2 times as long for 83%"),
+        (Tally(mirrored=Calls(30), timed=30, slow=25), 1, Verdict.FAIL, "2 times as long for 83%"),
+        (Tally(Calls(100), Calls(40, 40), last_error="400"), 1, Verdict.FAIL, "100.0%"),
+        (Tally(current=Calls(100), sent=4), 60, Verdict.WAIT, "answered none"),
         (Tally(current=Calls(30)), 60, Verdict.PASS, ""),
     ],
 )
 def test_errors_latency_and_samples(tally, elapsed_s, expected, words):
+    tally.sent += tally.mirrored.count
     found, reason = judge(Rules(), 0, tally, elapsed_s)
     assert (found, words in reason) == (expected, True)
+
+
+def test_each_tensor_of_a_reply_is_an_output_of_its_own():
+    differences = Differences()
+    for price, share in np.random.default_rng(0).random((50, 2)).tolist():
+        ours, theirs = (
+            [{"name": "price", "data": [price * 1e5]}, {"name": "share", "data": [own]}]
+            for own in (share, 1 - share)
+        )
+        differences.add(ours, theirs)
+    assert differences.largest() == (1, "share.data")
+
+
+def test_a_tally_stays_small_when_the_keys_of_replies_vary():
+    total = Differences()
+    for number in range(500):
+        (part := Differences()).add([{str(number): 0.5}], [{str(number): 0.5}])
+        total.merge(part)
+    assert len(total.numbers) < 70
 
 
 def test_a_candidate_takes_only_from_the_model_that_it_replaces():

@@ -10,6 +10,7 @@ from endpoints.policies.scaling import CPU, REQUEST_COUNT, WINDOW_S
     ("load", "targets", "replicas"),
     [
         (Load(), {}, 0),
+        (Load({200: 4, 429: 900}, limited=900), {REQUEST_COUNT: 60}, 1),
         (Load(open_s=2.1 * WINDOW_S), {}, 1),
         (Load(open_s=7 * WINDOW_S), {}, 4),
         (Load(open_s=7 * WINDOW_S, cpu_s=0.9 * WINDOW_S), {CPU: 60}, 2),
