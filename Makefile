@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 3
 BIN := $(VENV)/bin
 GRPC := platform/roost/gateway/grpc
 READY := $(VENV)/.ready
@@ -10,7 +11,7 @@ run: $(READY)
 	$(BIN)/roost up --demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

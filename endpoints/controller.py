@@ -9,7 +9,7 @@ from django.db import Error as DatabaseError
 
 from endpoints import staging
 from endpoints.background import Every, Follower, Routine
-from endpoints.models import Operation, Rollout, Worker
+from endpoints.models import BatchJob, Operation, Rollout, Worker
 from endpoints.services import (
     audit,
     batches,
@@ -29,7 +29,7 @@ from endpoints.services.autoscaling import Autoscaler
 logger = logging.getLogger(__name__)
 
 LEASE = "controller"
-FOLD_S = 5.0
+FOLD_S = 10.0
 HOUSEKEEPING_S = 30.0
 EVERYTHING = -1
 """As a revision, one that is before all others."""
@@ -46,7 +46,7 @@ class Controller(Follower):
         self._last_beat = 0.0
         self._workers: list[Worker] = []
         self._loads: usage.Loads = {}
-        self._pending = False
+        self._is_waiting = self._is_short_of_room = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -65,11 +65,17 @@ class Controller(Follower):
             return
         revision = revisions.current()
         if beat or revision != self._revision:
-            self._place()
+            self._read_workers()
+        # A beat is a reason to look again only at what is known to be waiting.
+        has_changed = revision != self._revision
+        if has_changed or (beat and self._is_short_of_room):
+            busy = {pk for pk, load in self._loads.items() if load.requests or load.open_s}
+            self._is_short_of_room = placing.place_replicas(self._revision, self._workers, busy)
+        if has_changed:
+            self._autoscaler.forget_settings()
             rollouts.follow_aliases(self._revision)
-            _each(rollouts.active().select_related("endpoint", "operation"), rollouts.advance)
-        if beat or revision != self._revision or self._pending:
-            self._advance_operations()
+        if has_changed or self._is_waiting:
+            self._advance()
         self._revision = revision
 
     @property
@@ -89,21 +95,21 @@ class Controller(Follower):
         else:
             self._revision, self._autoscaler = EVERYTHING, Autoscaler()
 
-    def _place(self) -> None:
+    def _read_workers(self) -> None:
         alive = Worker.objects.exclude(door="") if self.is_patient else fleet.live_workers()
         workers = list(alive.order_by("pk"))
         if list(map(_standing, workers)) != list(map(_standing, self._workers)):
             self._revision = EVERYTHING
         self._workers = workers
-        busy = {pk for pk, load in self._loads.items() if load.requests or load.open_s}
-        placing.place_replicas(self._revision, workers, busy)
 
-    def _advance_operations(self) -> None:
+    def _advance(self) -> None:
+        _each(rollouts.active().select_related("endpoint", "operation"), rollouts.advance)
         pending = Operation.objects.filter(done=False, deployed_model__isnull=False)
-        rows = list(pending.select_related("deployed_model").order_by("pk"))
-        _each(rows, deployments.advance)
-        # Gateways report without raising the revision, so these need polling.
-        self._pending = any(row.awaited_revision is not None and not row.done for row in rows)
+        _each(
+            rows := list(pending.select_related("deployed_model").order_by("pk")),
+            deployments.advance,
+        )
+        self._is_waiting = bool(rows)  # A rollout has an operation too.
 
 
 def _standing(worker: Worker) -> tuple[object, ...]:
@@ -138,8 +144,10 @@ class Housekeeper(Routine):
             usage.fold()
         if self._controller.is_patient:
             return
-        imports.resend_lost()
-        batches.offer()
+        if Operation.objects.filter(done=False).exists():
+            imports.resend_lost()
+        if BatchJob.objects.filter(state__in=BatchJob.ACTIVE).exists():
+            batches.offer()
         if self._tidying_due():
             for service in (audit, operations, request_log, usage, users):
                 service.forget_old()

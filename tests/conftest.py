@@ -23,6 +23,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# They take minutes, and would hold up the end of a parallel run.
+_LONGEST = ("tensorflow", "test_cluster.py", "text", "test_environments.py", "test_sdk.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, tests that share costly fixtures stay in one process."""
+    sharing = {item.path for item in items if "tensorflow_python" in item.fixturenames}
+
+    def group(item):
+        if item.path.parent.name == "text":
+            return "text"
+        return "tensorflow" if item.path in sharing else item.path.name
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: (*_LONGEST, group(item)).index(group(item)))
+
+
 @pytest.fixture(autouse=True)
 def _quiet_numpy():
     """As in a replica."""

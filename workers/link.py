@@ -7,14 +7,14 @@ streams is the replica's true backlog.
     kind     code                  head         body
     HELLO                                       (the replica's first word: it is ready)
     REQUEST  the timeout, seconds  a CallHead   the client's bytes
-    TIMING                         a TIMES      (of the replies that follow)
     CHUNK                          media type   part of a streamed reply
     REPLY    HTTP status           media type   the reply, or the rest of it
     ERROR    HTTP status                        a sentence, UTF-8
     CANCEL
     TAKEN                                       (the client has taken one chunk)
 
-Further lines of the reply's header may follow a media type.
+Further lines of the reply's header may follow a media type. A header also has the microseconds in
+which the sender decoded and ran its last batch.
 
 A replica is at most WINDOW chunks ahead of the client, so a slow reader slows the model.
 
@@ -26,12 +26,11 @@ import socket
 import struct
 from typing import NamedTuple, cast
 
-REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN, HELLO, TIMING = range(8)
+REQUEST, REPLY, ERROR, CANCEL, CHUNK, TAKEN, HELLO = range(7)
 WINDOW = 16
 QUEUE_FULL = "The deployed model's queue is full. Try again, or add replicas."
 
-HEADER = struct.Struct("<BHHQI")  # kind, code, head size, stream, body size
-TIMES = struct.Struct("<ff")  # Seconds in which a batch was decoded, and in which it was run.
+HEADER = struct.Struct("<BHHQIII")  # kind, code, head size, stream, body size, and the two times
 _HEADER_BYTES, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
 
 Body = bytes | memoryview
@@ -103,6 +102,8 @@ class Link(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.outbox: list[Body] = []
+        self.decode_us = self.model_us = 0
+        """A replica sets these for the frames that it queues, and a gateway reads them."""
         self._pieces: list[bytes] = []
         self._missing_bytes = 0
 
@@ -116,7 +117,8 @@ class Link(asyncio.Protocol):
 
     def queue(self, kind: int, stream: int, code: int, head: bytes, body: Body) -> None:
         """Frames wait for `flush`, so that they share one write and arrive as one batch."""
-        self.outbox += (_pack(kind, code, len(head), stream, len(body)) + head, body)
+        header = _pack(kind, code, len(head), stream, len(body), self.decode_us, self.model_us)
+        self.outbox += (header + head, body)
 
     def flush(self) -> None:
         pieces, self.outbox = self.outbox, []
@@ -140,7 +142,9 @@ class Link(asyncio.Protocol):
         while start < size:
             end = head_at = start + _HEADER_BYTES
             if end <= size:
-                kind, code, head_size, stream, body_size = _unpack(data, start)
+                kind, code, head_size, stream, body_size, self.decode_us, self.model_us = _unpack(
+                    data, start
+                )
                 body_at = head_at + head_size
                 end = body_at + body_size
             if end > size:

@@ -34,13 +34,14 @@ def instance_for(version: Version, may_be_real: bool) -> Any:
 
 
 def _made_up(field: dict[str, Any]) -> Any:
+    """Not quite the typical value, which is an explanation's baseline and would show nothing."""
     dtype = field["dtype"]
-    plain = {"string": "text", "bytes": "text", "bool": False}.get(dtype, 0)
+    plain = {"string": "text", "bytes": "text", "bool": False}.get(dtype, 1)
     value = field.get("typical", next(iter(field.get("categories") or ()), plain))
     if dtype.startswith("datetime"):
         value = "2020-01-01T00:00:00"
-    elif type(value) is float:
-        value = round(value) if "int" in dtype else float(f"{value:.4g}")
+    elif type(value) is float and not field.get("categories"):
+        value = round(value * 1.2) if "int" in dtype else float(f"{value * 1.2:.2g}")
     count = 1
     for size in reversed(field.get("shape", ())):
         if (count := count * (size or 1)) > MAX_VALUES:

@@ -50,7 +50,7 @@ def _glance(loads: list[Load]) -> Glance:
     failures = sum(count for status, count in total.statuses.items() if status >= 500)
     peak = max(1, *counts)
     return Glance(
-        requests / GLANCE_S,
+        sum(counts[-8:-2]) / 60,  # The last minute whose reports are all in.
         total.errors / requests if requests else None,
         failures / max(1, requests),
         total.latency_s(0.95),

@@ -86,7 +86,8 @@ def _shift(name: str, before: list[Any], now: list[Any]) -> Shift:
         )
     else:
         old, new = (Counter(map(_category, values)) for values in (before, now))
-        labels = {key: key for key, _ in (old + new).most_common(BINS) if key != _MISSING}
+        commonest = [key for key, _ in (old + new).most_common(BINS) if key != _MISSING]
+        labels = {key: key for key in sorted(commonest, key=lambda key: (len(key), key))}
         for counts in (old, new):
             for rare in counts.keys() - labels.keys() - {_MISSING, _OTHER}:
                 counts[_OTHER] += counts.pop(rare)

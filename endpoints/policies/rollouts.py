@@ -159,7 +159,7 @@ def _checks(rules: Rules, tally: Tally) -> Iterator[_Check]:
     finding = (
         f"{difference:.0%} of its replies have another form than the current model's."
         if output == FORM
-        else f"Its answers differ by {difference:.2f} in {output}, and may by "
+        else f"Its answers differ by {difference:.2f} in {output}; the limit is "
         f"{rules.max_difference:g}."
     )
     yield _Check(difference, replies, rules.max_difference, finding)

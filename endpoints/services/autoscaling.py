@@ -16,8 +16,15 @@ class Autoscaler:
 
     def __init__(self) -> None:
         self._needs: dict[int, deque[tuple[float, int]]] = {}
+        self._fixed: set[int] | None = None
+        """Those that were last seen to have load and no range, if nothing has changed since."""
+
+    def forget_settings(self) -> None:
+        self._fixed = None
 
     def scale(self, loads: Loads, now: float) -> None:
+        if self._fixed is not None and loads.keys() <= self._fixed and not self._needs:
+            return
         above_least = Q(target_replicas__gt=F("min_replicas")) & Q(target_replicas__gt=1)
         rows = DeployedModel.objects.filter(
             Q(pk__in=loads) | above_least,
@@ -27,6 +34,7 @@ class Autoscaler:
         self._needs = {
             row.pk: self._needs.get(row.pk) or deque([(now, row.target_replicas)]) for row in rows
         }
+        self._fixed = loads.keys() - self._needs.keys()
         for row in rows:
             needs = self._needs[row.pk]
             needs.append((now, scaling.needed(loads.get(row.pk, Load()), row.metric_targets)))

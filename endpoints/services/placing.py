@@ -22,10 +22,22 @@ from endpoints.services import revisions
 _SERVING, _UNDEPLOYING = DeployedModel.State.SERVING, DeployedModel.State.UNDEPLOYING
 
 
-def place_replicas(since: int, workers: Collection[Worker], busy: Collection[int]) -> None:
-    """For what has changed after a revision, or is short of room. `busy` cannot be evicted."""
-    if not _decide(since, workers, busy):
-        return
+def place_replicas(since: int, workers: Collection[Worker], busy: Collection[int]) -> bool:
+    """For what has changed after a revision, or is short of room. `busy` cannot be evicted.
+
+    Returns whether any is short of room, which time alone may mend.
+    """
+    if _decide(since, workers, busy):
+        _carry_out(since, workers, busy)
+    return DeployedModel.objects.filter(_is_short_of_room()).exists()
+
+
+def _is_short_of_room() -> Q:
+    cramped = Replica.objects.filter(state=State.CRAMPED).values("deployed_model")
+    return ~Q(shortfall="") | Q(pk__in=cramped)
+
+
+def _carry_out(since: int, workers: Collection[Worker], busy: Collection[int]) -> None:
     with revisions.change() as revision:
         for action in _decide(since, workers, busy):
             match action:
@@ -47,11 +59,8 @@ def place_replicas(since: int, workers: Collection[Worker], busy: Collection[int
 
 def _decide(since: int, workers: Collection[Worker], busy: Collection[int]) -> list[Action]:
     """A shortfall is among the actions only if it is news. One that has ended has no reason."""
-    cramped = Replica.objects.filter(state=State.CRAMPED).values("deployed_model")
     changed = Endpoint.objects.filter(revision__gt=since)
-    scope = DeployedModel.objects.filter(
-        Q(endpoint__in=changed) | ~Q(shortfall="") | Q(pk__in=cramped)
-    )
+    scope = DeployedModel.objects.filter(Q(endpoint__in=changed) | _is_short_of_room())
     wanted, shortfalls = {}, {}
     for pk, state, least, target, memory_mb, shortfall in scope.order_by("pk").values_list(
         "pk", "state", "min_replicas", "target_replicas", "version__memory_mb", "shortfall"

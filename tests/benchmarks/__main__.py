@@ -10,6 +10,7 @@ import numpy as np
 
 from tests.benchmarks import (
     batches,
+    console,
     dialects,
     explanations,
     footprint,
@@ -150,6 +151,12 @@ def at_scale(folder, options):
         row(*cells)
 
 
+def each_page(folder, options):
+    head("Page", "ms")
+    for cells in console.measure(folder):
+        row(*cells)
+
+
 def over_time(folder, options):
     head("Minute", "Million requests", "PSS, MB")
     for cells in scale.soak(folder, options.soak_minutes):
@@ -165,6 +172,7 @@ TABLES = {
     "batches": beside_pandas,
     "footprint": at_rest,
     "scale": at_scale,
+    "console": each_page,
     "soak": over_time,
 }
 

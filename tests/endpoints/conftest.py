@@ -10,6 +10,8 @@ from endpoints.services import fleet, imports, keys
 from roost.gateway.routes import Reader
 from tests.support.installation import PARENT
 
+SIGNATURE = {"layout": "columns", "inputs": [{"name": "x", "dtype": "float64"}], "methods": {}}
+
 
 class Api:
     def __init__(self):
@@ -54,7 +56,9 @@ class Api:
             (scratch / "artifact/model").write_text(content)
             imports.finish(
                 operation,
-                imports.Imported(scratch / "artifact", None, {"signature": {}, "memory_mb": 100}),
+                imports.Imported(
+                    scratch / "artifact", None, {"signature": SIGNATURE, "memory_mb": 100}
+                ),
             )
 
     def upload(self, *arguments, content="weights", **fields):
@@ -68,6 +72,18 @@ class Api:
         deployed = {"id": deployed_id, "model": f"{PARENT}/models/{model}"}
         request = {"deployedModel": deployed, "trafficSplit": split}
         return self("POST", f"endpoints/{endpoint}:deployModel", request)
+
+    def start_job(self, model):
+        job = {
+            "displayName": model,
+            "model": f"{PARENT}/models/{model}",
+            "inputConfig": {"instancesFormat": "jsonl", "gcsSource": {"uris": ["gs://b/in"]}},
+            "outputConfig": {
+                "predictionsFormat": "jsonl",
+                "gcsDestination": {"outputUriPrefix": "gs://b"},
+            },
+        }
+        return self("POST", "batchPredictionJobs", job)["name"]
 
     def settle(self, **status):
         """Run the controller, with every new replica reporting `status`."""

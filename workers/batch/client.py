@@ -2,7 +2,7 @@
 
 import socket
 
-from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, TIMING, CallHead, hand_over
+from workers.link import ERROR, HEADER, REQUEST, SEND_BUFFER_BYTES, CallHead, hand_over
 
 CALL_TIMEOUT_S = 3600
 
@@ -25,14 +25,12 @@ class ReplicaClient:
         """The reply's head and body. Raises ConnectionError if the replica has ended."""
         raw = head.to_bytes()
         self._socket.sendall(
-            HEADER.pack(REQUEST, CALL_TIMEOUT_S, len(raw), 0, sum(map(len, pieces))) + raw
+            HEADER.pack(REQUEST, CALL_TIMEOUT_S, len(raw), 0, sum(map(len, pieces)), 0, 0) + raw
         )
         for piece in pieces:
             self._socket.sendall(piece)
-        kind = TIMING
-        while kind == TIMING:
-            kind, status, head_bytes, _, body_bytes = HEADER.unpack(self._read(HEADER.size))
-            reply_head, body = self._read(head_bytes), self._read(body_bytes)
+        kind, status, head_bytes, _, body_bytes, *_ = HEADER.unpack(self._read(HEADER.size))
+        reply_head, body = self._read(head_bytes), self._read(body_bytes)
         if kind == ERROR or status != 200:
             raise Refused(status, body[:2000].decode(errors="replace"))
         return reply_head, body

@@ -22,12 +22,14 @@ class Pace:
     def __init__(self) -> None:
         self.rows = self.room = sys.maxsize
         """The most rows to merge, and the most requests to keep waiting."""
+        self.is_limiting = False
         self._quickest_s = math.inf
         self._began = self._ended = 0.0
         self._calls = self._jobs = 0
 
     def note(self, batch: Sequence[Job], started: float, seconds: float, timeout_s: float) -> None:
-        if seconds < QUICK_S:  # Its queue will be gone long before any timeout.
+        self.is_limiting = seconds > QUICK_S
+        if not self.is_limiting:  # Its queue will be gone long before any timeout.
             self.rows = self.room = sys.maxsize
             return
         # Where a call costs much whatever its size, a small batch would only lose throughput.

@@ -23,8 +23,6 @@ from workers.link import (
     QUEUE_FULL,
     REPLY,
     REQUEST,
-    TIMES,
-    TIMING,
     CallHead,
     Link,
 )
@@ -32,7 +30,7 @@ from workers.orders import Ready, Report, Serve
 from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
-from workers.replica.pace import Pace
+from workers.replica.pace import QUICK_S, Pace
 
 SLOW_CALL_S = 0.02
 """After a call this slow, the next runs in a thread, so that the loop goes on reading."""
@@ -213,15 +211,17 @@ class Replica(Listener):
         batch[0].model_s += seconds  # Only a job that runs alone has more than one turn.
         self._slow = seconds > self._slow_s
         self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
-        self._pace.note(batch, started, seconds, self.timeout_s)
+        if seconds > QUICK_S or self._pace.is_limiting:
+            self._pace.note(batch, started, seconds, self.timeout_s)
         signal.alarm(0)
         return results
 
     def _finish_batch(self, batch: list[Job], results: list[Result]) -> None:
-        times, told = TIMES.pack(sum(map(_decode_s, batch)), batch[0].model_s), None
+        times = int(sum(map(_decode_s, batch)) * 1e6), int(min(batch[0].model_s, 4000) * 1e6)
+        for link in self.links:
+            link.decode_us, link.model_us = times
         for job, result in zip(batch, results, strict=True):
-            if (link := job.link) is not told and result is not None:
-                (told := link).queue(TIMING, 0, 0, times, b"")
+            link = job.link
             if job.stream not in link.jobs:
                 continue  # It was cancelled while it ran.
             if isinstance(result, bytes):

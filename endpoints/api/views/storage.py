@@ -46,6 +46,11 @@ def _check_generation(request: Request, bucket: str, name: str) -> None:
         raise ApiError(Code.FAILED_PRECONDITION, problem, 412)
 
 
+def _record(action: str, bucket: str, name: str) -> None:
+    if bucket != UPLOADS_BUCKET:  # Those are only on their way to an import or a job.
+        audit.record(action, f"gs://{bucket}/{name}"[:400])
+
+
 class Buckets(View):
     def post(self, request: Request) -> Response:
         name = requests.Bucket.read(request.data)["name"]
@@ -102,7 +107,7 @@ class Object(View):
     def delete(self, request: Request, bucket: str, name: str) -> Response:
         _check_generation(request, bucket, name)
         staging.remove(bucket, staging.find_object(bucket, name).name, with_contents=False)
-        audit.record("DeleteObject", f"gs://{bucket}/{name}"[:400])
+        _record("DeleteObject", bucket, name)
         return Response(status=204)
 
 
@@ -159,7 +164,7 @@ class UploadObject(View):
 
 def _finished(upload: staging.Upload, expected: object) -> Response:
     found, crc32c = upload.finish(expected)
-    audit.record("UploadObject", f"gs://{found.bucket}/{found.name}"[:400], size=found.size)
+    _record("UploadObject", found.bucket, found.name)
     return Response(_show(found) | {"crc32c": crc32c})
 
 

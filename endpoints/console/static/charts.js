@@ -4,7 +4,6 @@ import { ask, element } from "./console.js";
 
 const REFRESH_MS = 3000;
 const HEIGHT = 150;
-const DASHES = { p95: [6, 3], p99: [2, 3] };
 const section = document.getElementById("charts");
 const plots = new Map();
 const figure = (value) => (value ?? "–").toLocaleString("en", { maximumSignificantDigits: 3 });
@@ -19,35 +18,35 @@ function colour(name) {
 }
 
 function draw(card, { times, models }) {
-  const measures = card.dataset.measures.split(" ");
-  const lines = models.flatMap((model, index) => measures.map((measure) => ({ model, index, measure })));
-  const data = [times, ...lines.map(({ model, measure }) => model[measure])];
+  const isLatency = card.dataset.measure === "latency";
+  const measure = isLatency ? card.querySelector("select").value : card.dataset.measure;
+  const data = [times, ...models.map((model) => model[measure])];
   const shape = JSON.stringify([models.map((model) => model.id), colour("text")]);
   if (plots.get(card)?.shape === shape) return plots.get(card).plot.setData(data);
 
-  const isCount = measures[0] === "replicas";
+  const isCount = measure === "replicas";
   const axis = { stroke: colour("muted"), grid: { stroke: colour("line"), width: 1 }, ticks: { show: false }, font: "11px system-ui" };
   const readOut = (plot) => {
     const at = plot.cursor.idx ?? plot.data[0].length - 1;
-    const values = plot.data.slice(1).map((line, n) => [line[at], lines[n].index]).filter(([value]) => value != null);
-    const cells = values.slice(-6).map(([value, index]) => element("span", { className: `series-${index}` }, figure(value)));
+    const values = plot.data.slice(1).map((line, index) => [line[at], index]).filter(([value]) => value != null);
+    const cells = values.map(([value, index]) => element("span", { className: `series-${index}` }, figure(value)));
     card.querySelector("output").replaceChildren(...cells);
   };
   const options = {
     width: widthIn(card),
     height: HEIGHT,
     legend: { show: false },
+    padding: [10, 16, 0, 0],
     cursor: { y: false, drag: { x: false }, sync: { key: "endpoint" } },
     scales: { y: { range: (_, low, high) => [0, isCount ? (high || 0) + 1 : (high || 1) * 1.1] } },
     axes: [
       { ...axis, size: 24, space: 70, grid: { show: false }, values: (_, ticks, __, ___, step) => ticks.map((tick) => label(tick, step)) },
       { ...axis, size: 48, values: (_, ticks) => ticks.map(figure), ...(isCount && { incrs: [1, 2, 5, 10, 20, 50, 100] }) },
     ],
-    series: [{}, ...lines.map(({ index, measure }) => ({
+    series: [{}, ...models.map((_, index) => ({
       stroke: colour(`series-${index}`),
-      width: measure in DASHES ? 1 : 1.75,
-      dash: DASHES[measure],
-      points: { show: measures.length > 1 && !(measure in DASHES), size: 3 },
+      width: 1.75,
+      points: { show: isLatency, size: 3 }, // It has gaps, and a lone value makes no line.
       ...(isCount && { paths: uPlot.paths.stepped({ align: 1 }) }),
     }))],
     hooks: { setCursor: [readOut], setData: [readOut] },
@@ -70,7 +69,7 @@ async function refresh() {
   const series = await reply.json();
   const keys = series.models.map((model, index) => element("span", { className: `series-${index}`, title: model.id }, model.label));
   document.getElementById("legend").replaceChildren(...keys);
-  section.querySelectorAll("[data-measures]").forEach((card) => draw(card, series));
+  section.querySelectorAll("[data-measure]").forEach((card) => draw(card, series));
 }
 
 if (section) {

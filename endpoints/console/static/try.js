@@ -32,6 +32,11 @@ function flatten(value, name) {
 
 function waterfall(attribution) {
   const all = flatten(attribution.featureAttributions, "").sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
+  const largest = Math.abs(all[0]?.[1] ?? 0);
+  if (!largest) {
+    return element("p", { className: "muted" }, "It answers this as it does its baseline. Change a value to see what moves it.");
+  }
+  all.forEach((pair) => Math.abs(pair[1]) < largest * 1e-6 && (pair[1] = 0)); // Rounding's own.
   const rest = all.length > SHOWN_FEATURES + 1 ? all.splice(SHOWN_FEATURES) : [];
   if (rest.length) all.push([`${rest.length} others`, rest.reduce((sum, [, value]) => sum + value, 0)]);
   const edges = [Number(attribution.baselineOutputValue)];

@@ -54,7 +54,13 @@ class Drift(Requests):
         serving = self.endpoint.deployed_models.filter(state=DeployedModel.State.SERVING)
         if not (deployed := list(serving.select_related("version"))):
             return {}
-        version = max(deployed, key=lambda each: split.get(each.deployed_model_id, 0)).version
+        version = max(
+            deployed,
+            key=lambda each: (
+                bool(each.version.example_counts),
+                split.get(each.deployed_model_id, 0),
+            ),
+        ).version
         names = [field["name"] for field in version.signature["inputs"]]
         preview = artifacts.preview_of(version.artifact_id) if version.example_counts else {}
         against = self.request.GET.get("against") or ("examples" if preview else "half")

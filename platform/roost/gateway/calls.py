@@ -21,19 +21,28 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("roost.requests")
 
-Timing = tuple[float, float, bytes]
-"""Seconds of decoding and of the model, and the two as Server-Timing has them."""
 
-_PROCESS = secrets.token_hex(6).encode()
-_numbers = count(1 << 36)
-_ID = b"x-request-id: " + _PROCESS + b"%x\r\n"
-_ID_AND_TIMING = _ID + b"server-timing: queue;dur=%.3f, %s\r\n"
+class _Milliseconds(dict[int, bytes]):
+    """By microseconds. To format three floats would cost a twentieth of a quick request."""
+
+    def __missing__(self, microseconds: int) -> bytes:
+        text = b"%.3f" % (max(0, microseconds) / 1000)
+        if 0 <= microseconds < 20_000:
+            self[microseconds] = text
+        return text
+
+
+_MS = _Milliseconds()
+_PROCESS = secrets.token_hex(4).encode()
+_numbers = count()
+_TIMING = b"server-timing: queue;dur=%s, decode;dur=%s, model;dur=%s\r\n"
+_ID_AND_TIMING = b"x-request-id: " + _PROCESS + b"-%d\r\n" + _TIMING
 _failures = Bucket(10)
 """How many a second are logged."""
 
 
 def new_request_id() -> bytes:
-    return b"%s%x" % (_PROCESS, next(_numbers))
+    return b"%s-%d" % (_PROCESS, next(_numbers))
 
 
 class Call:
@@ -52,7 +61,6 @@ class Call:
         "started",
         "stream",
         "ticket",
-        "timing",
     )
 
     on_chunk: Respond
@@ -70,7 +78,6 @@ class Call:
         self.deadline = started + ticket.timeout_s
         self.respond: Respond | None = respond
         self.link = None
-        self.timing: Timing | None = None
         self.number = next(_numbers)
         self.has_succeeded = self.has_streamed = self.is_repeated = False
 
@@ -91,17 +98,25 @@ class Call:
 
     @property
     def request_id(self) -> bytes:
-        return self.ticket.request_id or b"%s%x" % (_PROCESS, self.number)
+        return self.ticket.request_id or b"%s-%d" % (_PROCESS, self.number)
+
+    def stages_us(self) -> tuple[int, int, int] | None:
+        """Queue, which is all but the other two, decode and model. Ask as it is answered."""
+        if not (self.has_succeeded and (link := self.link) and link.model_us):
+            return None  # A server of the user's own tells none.
+        return (
+            int(self.seconds * 1e6) - link.decode_us - link.model_us,
+            link.decode_us,
+            link.model_us,
+        )
 
     def own_headers(self) -> bytes:
-        """Its id and, once it is answered, where its time went. All else counts as queue."""
-        if (timing := self.timing) is None:
+        if (stages := self.stages_us()) is None:
             return b"x-request-id: %s\r\n" % self.request_id
-        queue_ms = (self.seconds - timing[0] - timing[1]) * 1000
-        block = _ID_AND_TIMING % (self.number, queue_ms, timing[2])
+        queue, decode, model = stages
         if given := self.ticket.request_id:
-            return b"x-request-id: %s\r\n%s" % (given, block.partition(b"\n")[2])
-        return block
+            return b"x-request-id: %s\r\n" % given + _TIMING % (_MS[queue], _MS[decode], _MS[model])
+        return _ID_AND_TIMING % (self.number, _MS[queue], _MS[decode], _MS[model])
 
     def log(self, level: int, status: int, cause: str = "") -> None:
         fields = {

@@ -182,15 +182,17 @@ class Dispatcher:
                     return None
             for bucket in ticket.buckets:
                 bucket.spend()
-        self._submit(call)
+        if call.pool in self._busy:  # Nearly always, and a call of a method less.
+            call.pool.submit(call)
+        else:
+            self._submit(call)
         return call
 
     def _submit(self, call: Call) -> None:
-        if (pool := call.pool) not in self._busy:
-            if not self._busy:
-                asyncio.get_running_loop().call_later(EXPIRY_S, self._expire, monotonic())
-            self._busy.add(pool)
-        pool.submit(call)
+        if not self._busy:
+            asyncio.get_running_loop().call_later(EXPIRY_S, self._expire, monotonic())
+        self._busy.add(call.pool)
+        call.pool.submit(call)
 
     def refuse(self, error: ApiError, target: Target) -> Reply:
         statuses = self._refusals.statuses

@@ -91,12 +91,10 @@ async def _reply(send: Send, target: Target, answer: Answer, asked: dict[bytes, 
             send,
             (answer.status, answer.headers, body),
             (b"content-encoding", b"gzip"),
-            *answer.server_timing(),
+            *answer.server_timing,
         )
     else:
-        await send_whole(
-            send, (answer.status, answer.headers, answer.body), *answer.server_timing()
-        )
+        await send_whole(send, (answer.status, answer.headers, answer.body), *answer.server_timing)
 
 
 def _wants_gzip(asked: dict[bytes, bytes]) -> bool:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
-from roost.gateway.calls import Call, Timing
-from workers.link import CHUNK, HELLO, REPLY, REQUEST, TIMES, TIMING, Link
+from roost.gateway.calls import Call
+from workers.link import CHUNK, HELLO, REPLY, REQUEST, Link
 
 if TYPE_CHECKING:
     from roost.gateway.pools import Pool
@@ -25,8 +25,6 @@ class ReplicaLink(Link):
         self.calls: dict[int, Call] = {}
         self.backlog = 0
         self.quick = False
-        self.timing: Timing | None = None
-        """Of its last batch. A server of the user's own tells none."""
         self.closed = asyncio.Event()
         self._streams = count()
         self._retired = False
@@ -54,11 +52,7 @@ class ReplicaLink(Link):
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
         if kind >= CHUNK:
-            if kind == TIMING:
-                decode_s, model_s = TIMES.unpack(head)
-                fields = b"decode;dur=%.3f, model;dur=%.3f" % (decode_s * 1000, model_s * 1000)
-                self.timing = decode_s, model_s, fields
-            elif kind == HELLO:
+            if kind == HELLO:
                 self.pool.adopt(self)
             elif (call := self.calls[stream]).respond is not None:
                 call.has_streamed = True
@@ -68,7 +62,6 @@ class ReplicaLink(Link):
         self.backlog -= 1
         self.pool.release(call)
         if kind == REPLY:
-            call.timing = self.timing
             call.succeed(code, head, body)
         else:
             call.fail(code, body.decode())

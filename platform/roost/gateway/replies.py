@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from types import TracebackType
 from typing import Self
 
+from roost.gateway.calls import Call
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import Headers, Reply, Ticket
 
@@ -28,9 +29,9 @@ class Answer:
     def __init__(self, dispatcher: Dispatcher, ticket: Ticket, body: bytes) -> None:
         # Chunks, then the last word. The replica's window bounds how many can wait here.
         self._parts: asyncio.Queue[tuple[bool, Reply]] = asyncio.Queue()
-        self._call = dispatcher.dispatch(
-            ticket, body, lambda *last: self._parts.put_nowait((False, last))
-        )
+        self.server_timing: list[tuple[bytes, bytes]] = []
+        self._call: Call | None = None
+        self._call = dispatcher.dispatch(ticket, body, self._end)
         if self._call is not None:
             self._call.on_chunk = lambda *chunk: self._parts.put_nowait((True, chunk))
 
@@ -45,9 +46,10 @@ class Answer:
     async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self.cancel()
 
-    def server_timing(self) -> list[tuple[bytes, bytes]]:
-        lines = self._call.own_headers().splitlines()[1:] if self._call else []
-        return [(name, value) for name, _, value in (line.partition(b": ") for line in lines)]
+    def _end(self, status: int, headers: Headers, body: bytes) -> None:
+        for line in self._call.own_headers().splitlines()[1:] if self._call else ():
+            self.server_timing.append(line.partition(b": ")[::2])
+        self._parts.put_nowait((False, (status, headers, body)))
 
     def cancel(self, *_: object) -> None:
         if self._call is not None:

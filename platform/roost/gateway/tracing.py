@@ -41,18 +41,13 @@ class Tracer:
         )
         if status >= 500:
             span.set_status(trace.StatusCode.ERROR)
-        if call.timing is not None:
-            decode_s, model_s, _ = call.timing
-            stages = {
-                "queue": call.seconds - decode_s - model_s,
-                "decode": decode_s,
-                "model": model_s,
-            }
-            for stage, seconds in stages.items():
-                child = self._tracer.start_span(
-                    stage, trace.set_span_in_context(span), start_time=start
-                )
-                child.end(start := start + round(seconds * 1e9))
+        for stage, length in zip(
+            ("queue", "decode", "model"), call.stages_us() or (), strict=False
+        ):
+            child = self._tracer.start_span(
+                stage, trace.set_span_in_context(span), start_time=start
+            )
+            child.end(start := start + length * 1000)
         span.end(end)
 
     def close(self) -> None:

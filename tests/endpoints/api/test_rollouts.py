@@ -166,16 +166,7 @@ def test_an_endpoint_follows_an_alias_and_does_not_insist(api):
 
 def test_every_change_is_on_record(api):
     api("POST", "/v1/keys", {"name": "k", "role": "caller"})
-    job = {
-        "displayName": "j",
-        "model": f"{PARENT}/models/m",
-        "inputConfig": {"instancesFormat": "jsonl", "gcsSource": {"uris": ["gs://b/in"]}},
-        "outputConfig": {
-            "predictionsFormat": "jsonl",
-            "gcsDestination": {"outputUriPrefix": "gs://b"},
-        },
-    }
-    job_name = f"/v1/{api('POST', 'batchPredictionJobs', job)['name']}"
+    job_name = f"/v1/{api.start_job('m')}"
     changes = [
         ("PATCH", "/v1/keys/k", {"rateLimit": 5}),
         ("DELETE", "/v1/keys/k", None),

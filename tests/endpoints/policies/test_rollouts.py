@@ -12,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from endpoints.policies.differences import Differences, predictions_in
 from endpoints.policies.rollouts import Calls, Rules, Tally, Verdict, judge, split_at
+from tests.support.strategies import json_values
 
 
 def verdict(current, candidate, seed):
@@ -121,13 +122,7 @@ def test_a_candidate_takes_only_from_the_model_that_it_replaces():
     assert split_at({"1": 70, "2": 30}, "1", "3", 10) == {"1": 63, "2": 30, "3": 7}
 
 
-values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=2), inner),
-)
-
-
-@given(st.lists(st.tuples(values, values), max_size=6))
+@given(st.lists(st.tuples(json_values, json_values), max_size=6))
 def test_any_replies_can_be_compared_stored_and_added_up(pairs):
     whole, merged, same = Differences(), Differences(), Differences()
     for pair in pairs:
