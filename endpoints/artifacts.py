@@ -106,7 +106,7 @@ def seal(folder: Path) -> str:
 
 
 def publish(folder: Path, digest: str) -> None:
-    """Send a sealed folder to a store that is not local. No row names it until it is whole."""
+    """Send a sealed folder to a store that is not local. No version has it until it is whole."""
     if not store.is_local():
         with store.opened(store.url_of("sha256", digest)) as (filesystem, root):
             for file in filter(Path.is_file, folder.rglob("*")):

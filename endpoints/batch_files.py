@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -32,12 +33,7 @@ def gather(uris: Sequence[str]) -> list[tuple[str, str]]:
     for uri in uris:
         with _file_system(uri) as (filesystem, root):
             paths = filesystem.find(root) if filesystem.exists(root) else filesystem.glob(root)
-            # Spark and the like leave marks such as `_SUCCESS` beside their files.
-            paths = [
-                p
-                for p in paths
-                if p == root or (PurePosixPath(p).name[0] not in "._" and filesystem.isfile(p))
-            ]
+            paths = [p for p in paths if p == root or (_is_data(p, root) and filesystem.isfile(p))]
             if not paths:
                 raise invalid(f"{uri} names no file.")
             if len(found) + len(paths) > MAX_FILES:
@@ -52,6 +48,12 @@ def gather(uris: Sequence[str]) -> list[tuple[str, str]]:
                     url, uri if path == root else f"{uri} ({PurePosixPath(path).name})"
                 )
     return list(found.items())
+
+
+def _is_data(path: str, root: str) -> bool:
+    """Spark and the like leave `_SUCCESS` and `_temporary` beside their files, and editors more."""
+    pairs = zip_longest(PurePosixPath(path).parts, PurePosixPath(root).parts, fillvalue="")
+    return not any(part != named and part.startswith((".", "_")) for part, named in pairs)
 
 
 def obtain(url: str, job_id: str) -> str:

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from django.db import Error as DatabaseError
 
-from endpoints import staging
 from endpoints.background import Every, Follower, Routine
 from endpoints.models import BatchJob, Operation, Rollout, Worker
 from endpoints.services import (
@@ -154,6 +153,5 @@ class Housekeeper(Routine):
             fleet.forget_dead()
             try:
                 imports.collect_garbage()
-                staging.discard_abandoned_uploads()
             except OSError as error:
                 logger.warning("The artifact store cannot be tidied: %s", error)

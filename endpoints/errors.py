@@ -46,6 +46,9 @@ class ApiError(Exception):
         status = {"code": self.http_status, "message": self.message, "status": self.code.name}
         return {"error": status}
 
+    def to_lindorm(self) -> dict[str, Any]:
+        return {"code": self.http_status, "msg": self.message, "data": None, "success": False}
+
 
 def invalid(message: str) -> ApiError:
     return ApiError(Code.INVALID_ARGUMENT, message)

@@ -4,7 +4,7 @@ import base64
 import os
 import secrets
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -157,7 +157,9 @@ class Upload:
             self.discard()
             raise invalid(f"An object is at most {MAX_OBJECT_BYTES >> 30} GB.")
 
-    def finish(self, expected_crc32c: object = None) -> tuple[Object, str]:
+    def finish(
+        self, expected_crc32c: object = None, is_resumable: bool = False
+    ) -> tuple[Object, str]:
         """The object, and its checksum as Cloud Storage spells it."""
         parts = list(self._parts())
         try:
@@ -166,14 +168,26 @@ class Upload:
                 crc32c = _join(filesystem, parts, whole)
                 if expected_crc32c not in (None, crc32c):
                     raise invalid("The object's crc32c is not the one that came with it.")
-                bucket, _, name = os.fsdecode(filesystem.cat_file(f"{folder}/target")).partition(
-                    "/"
-                )
-                create_bucket(bucket)
-                _move_in(whole, url_of(f"{bucket}/{name}"))
-        finally:
+                target = os.fsdecode(filesystem.cat_file(f"{folder}/target"))
+                create_bucket(target.partition("/")[0])
+                _move_in(whole, url_of(target))
+        except ApiError:  # After a fault of the store's, the parts stay for another try.
             self.discard()
-        return find_object(bucket, name), crc32c
+            raise
+        self.discard()
+        if is_resumable:
+            with store.opened(self._folder) as (filesystem, folder):
+                filesystem.makedirs(folder, exist_ok=True)
+                filesystem.pipe_file(f"{folder}/receipt", os.fsencode(f"{crc32c} {target}"))
+        return find_object(*target.split("/", 1)), crc32c
+
+    def receipt(self) -> tuple[Object, str] | None:
+        """What `finish` gave, for a client that missed it."""
+        with store.opened(f"{self._folder}/receipt") as (filesystem, path):
+            if not filesystem.exists(path):
+                return None
+            crc32c, _, target = os.fsdecode(filesystem.cat_file(path)).partition(" ")
+        return find_object(*target.split("/", 1)), crc32c
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -229,11 +243,13 @@ def discard_upload(uri: str) -> None:
             remove(UPLOADS_BUCKET, uri.removeprefix(prefix).rstrip("/"))
 
 
-def discard_abandoned_uploads() -> None:
+def discard_abandoned_uploads(in_use: Iterable[str]) -> None:
+    """`in_use` has the URIs that imports and jobs have yet to read or write."""
+    kept = {uri.removeprefix(f"gs://{UPLOADS_BUCKET}/").partition("/")[0] for uri in in_use}
     newest: dict[str, datetime] = {}
     for found in objects_in(UPLOADS_BUCKET, ""):
         upload = found.name.partition("/")[0]
         newest[upload] = max(found.time, newest.get(upload, found.time))
     for upload, time in newest.items():
-        if datetime.now(UTC) - time > ABANDONED_AFTER:
+        if datetime.now(UTC) - time > ABANDONED_AFTER and upload not in kept:
             remove(UPLOADS_BUCKET, upload)

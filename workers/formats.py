@@ -36,7 +36,11 @@ FORMATS = {
     "lightgbm": Format("a LightGBM model", rb"tree\r?\nversion=v", "lightgbm"),
     # A protobuf message that opens with a small ir_version, then another of ModelProto's fields.
     "onnx": Format("an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
+    "pytorch": Format(
+        "a PyTorch file", rb"PK\x03\x04.{26}[^/]+/(data|archive_|version|serial)", "pytorch"
+    ),
     # These are known by the file's name.
+    "huggingface": Format("a Hugging Face model", rb"(?!)", "text"),
     "predictor": Format("a predictor", rb"(?!)", "predictor"),
     "pyfunc": Format("an MLflow model", rb"(?!)", "pyfunc"),
     "tensorflow": Format("a SavedModel", rb"(?!)", "tensorflow"),
@@ -60,14 +64,16 @@ def find_model(artifact: Path) -> tuple[Path, str]:
     """The one model file of an artifact. Among several, one named `model.*` at the top wins."""
     files = sorted(path for path in artifact.rglob("*") if path.is_file())
     models = {path: known for path in files if (known := recognise(path))}
+    if others := {path: known for path, known in models.items() if known != "pytorch"}:
+        models = others  # It is often the checkpoint that they were exported from.
     if not models and any(path.suffix in (".h5", ".keras") for path in files):
         raise Unservable("Keras's own files are not served: make a SavedModel with `export`.")
     if not models:
         what = f"{files[0].name} is not" if len(files) == 1 else "No file in the folder is"
         raise Unservable(
             f"{what} a model that Roost can read: it takes a pickle or joblib file, XGBoost's and "
-            "LightGBM's own files, ONNX, a SavedModel, an MLflow folder, or a folder with "
-            "predictor.py."
+            "LightGBM's own files, ONNX, PyTorch's export or TorchScript, a SavedModel, a Hugging "
+            "Face or MLflow folder, or a folder with predictor.py."
         )
     chosen = [path for path in models if path.parent == artifact and path.stem == "model"]
     chosen = chosen or _saved_models(models, artifact) or list(models)

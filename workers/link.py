@@ -86,6 +86,8 @@ class CallHead(NamedTuple):
     """Where the JSON ends, in a body that goes on with binary tensors."""
     request: str = ""
     """Of an invoke: its method and path, and then its headers, each line as HTTP ends it."""
+    settings: str = ""
+    """Of Lindorm's: "on" or "off" for streaming, a space, and the most inputs in a request."""
 
     def to_bytes(self) -> bytes:
         return "\0".join(self).rstrip("\0").encode("latin-1")

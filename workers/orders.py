@@ -34,6 +34,10 @@ class Source(Struct, frozen=True, omit_defaults=True):
     """These two are a SavedModel's."""
     bare: bool = False
     """Whether XGBoost's file is loaded as a booster, even if a wrapper saved it."""
+    task: str = ""
+    trusts_code: bool = False
+    image_prefixes: dict[str, str] = {}
+    """These three are a text model's."""
 
 
 class ReadParquet(Struct, tag=True):
@@ -119,6 +123,7 @@ class Inspected(Struct, tag=True):
     no_plan_reason: str
     is_repeatable: bool
     memory_mb: int
+    has_plan: bool
 
 
 class Verified(Struct, tag=True):

@@ -14,6 +14,8 @@ Dtype = Literal[
 ]  # fmt: skip
 """`any` is a JSON value, passed on as it came."""
 
+Task = Literal["embed", "rerank", "generate"]
+
 DEFAULT_SIGNATURE = "serving_default"
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -62,6 +64,9 @@ def row_fields(tensors: tuple[Tensor, ...]) -> tuple[Field, ...]:
 class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     interface: str
     """The class whose answers are given, such as "xgboost.XGBClassifier"."""
+    task: Task | None = None
+    """Of a text model. `workers/texts.py` has the inputs and outputs of each."""
+    takes_images: bool = False
     layout: Literal["columns", "tensors", "body"]
     """`body` is for a predictor, which reads the request itself."""
     inputs: tuple[Field, ...]
@@ -97,6 +102,8 @@ class DeclaredField(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     dtype: Dtype | None = None
     categories: tuple[Scalar, ...] | None = None
+    shape: tuple[Positive | None, ...] | None = None
+    """For TorchScript, whose file has none."""
 
 
 class Declaration(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
@@ -111,3 +118,7 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, rename="camel
     """The most rows in a call. It also says that a SavedModel's rows of strings are independent."""
     tags: tuple[str, ...] = ("serve",)
     warm_up: bool = True
+    task: Task | None = None
+    trust_remote_code: bool = False
+    image_prefixes: dict[str, Annotated[str, Meta(pattern="^(file|https?)://")]] = {}
+    """The URIs that callers may name images under, each with where it really is."""

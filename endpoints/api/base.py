@@ -45,7 +45,8 @@ class View(APIView):
     @property
     def credentials(self) -> bytes:
         headers = self.request.headers
-        return (headers.get("Authorization") or headers.get("X-Goog-Api-Key", "")).encode("latin-1")
+        given = (headers.get(name) for name in ("X-Ld-Sk", "Authorization", "X-Goog-Api-Key"))
+        return next(filter(None, given), "").encode("latin-1")
 
     @property
     def parent(self) -> Parent:
@@ -95,4 +96,7 @@ def as_api_error(error: Exception) -> ApiError:
 
 def no_such_route(request: HttpRequest, exception: Exception) -> JsonResponse:
     error = ApiError(Code.NOT_FOUND, f"There is no route {request.path[:300]}.")
-    return JsonResponse(error.to_json(), status=error.http_status)
+    is_lindorm = request.path.startswith("/v1/ai/")
+    return JsonResponse(
+        error.to_lindorm() if is_lindorm else error.to_json(), status=error.http_status
+    )

@@ -63,7 +63,7 @@ def show_version(version: Version, numbered: bool = False) -> Json:
         "environment": version.environment,
         "examples": version.example_counts,
         "signature": version.signature,
-        "compiled": version.plan_id is not None,
+        "compiled": version.is_compiled,
         "noPlanReason": version.no_plan_reason,
     }
 

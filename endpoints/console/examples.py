@@ -13,6 +13,12 @@ MAX_VALUES = 2000
 MAX_CHOICES = 200
 SNIPPET_CHARACTERS = 600
 
+_TEXTS = {
+    "embed": "Hens roost at dusk.",
+    "rerank": {"query": "When do hens sleep?", "text": "Hens roost at dusk."},
+    "generate": {"prompt": "Where do hens sleep?", "max_new_tokens": 64},
+}
+
 
 class FormField(NamedTuple):
     name: str
@@ -21,12 +27,22 @@ class FormField(NamedTuple):
     choices: list[Any]
 
 
-def instance_for(version: Version, may_be_real: bool) -> Any:
+def inputs_of(version: Version, may_read: bool) -> list[dict[str, Any]]:
+    """Categories and typical values are of the training data, so a caller gets neither."""
+    hidden = () if may_read else ("categories", "typical")
+    return [
+        {k: v for k, v in field.items() if k not in hidden} for field in version.signature["inputs"]
+    ]
+
+
+def instance_for(version: Version, may_read: bool) -> Any:
     """The first of its examples, or else one made up from its signature."""
-    inputs = version.signature["inputs"]
-    if may_be_real and version.example_counts:
+    inputs = inputs_of(version, may_read)
+    if may_read and version.example_counts:
         with suppress(OSError, LookupError):
             return artifacts.preview_of(version.artifact_id)["instances"][0]
+    if task := version.signature.get("task"):
+        return _TEXTS[task]
     values = {field["name"]: _made_up(field) for field in inputs}
     if version.signature["layout"] != "columns" and len(inputs) < 2:
         return next(iter(values.values()), "text")
@@ -50,9 +66,9 @@ def _made_up(field: dict[str, Any]) -> Any:
     return value
 
 
-def form_fields(version: Version, instance: Any) -> list[FormField]:
+def form_fields(version: Version, instance: Any, may_read: bool) -> list[FormField]:
     """None for a model that is better asked in JSON."""
-    inputs = version.signature["inputs"]
+    inputs = inputs_of(version, may_read)
     if version.signature["layout"] != "columns" or len(inputs) > MAX_FORM_FIELDS:
         return []
     if isinstance(instance, dict):

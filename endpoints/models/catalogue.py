@@ -56,6 +56,11 @@ class Version(Timestamped):
         constraints = [models.UniqueConstraint(fields=["model", "number"], name="version_number")]
 
     @property
+    def is_compiled(self) -> bool:
+        """To a plan, or by its own runtime."""
+        return not self.no_plan_reason
+
+    @property
     def name(self) -> str:
         return f"{self.model.name}@{self.number}"
 

@@ -28,6 +28,8 @@ class Endpoint(Resource, Followed):
     """A model's alias. Each version that it comes to name is rolled out."""
     followed = models.ForeignKey(Version, models.SET_NULL, related_name="+", null=True)
     """The last that was, so that one which was rolled back is not tried for ever."""
+    lindorm = models.JSONField(default=dict)
+    """What Lindorm's `create` and `update_config` said."""
     version_states = models.JSONField(default=dict)
     """For TF Serving's status: by number, the state, code and message of a version not deployed."""
 

@@ -20,7 +20,7 @@ VARIED = 12
 """With fewer distinct values than this, their spread says nothing of their scale."""
 
 FORM = "the form of the reply"
-_ENVELOPES = ("predictions", "outputs", "results", "result", "data", "choices")
+_ENVELOPES = ("predictions", "outputs", "results", "result", "data", "output", "choices")
 _OTHERS = ""
 
 

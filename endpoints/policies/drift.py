@@ -116,4 +116,4 @@ def _rest(value: Any) -> str:
 def _category(value: Any) -> str:
     if _rest(value) == _MISSING:
         return _MISSING
-    return f"{value:.6g}" if _is_number(value) else str(value)[:60]
+    return f"{value:.6g}" if _is_number(value) or type(value) is bool else str(value)[:60]

@@ -130,7 +130,7 @@ def release(shard: Shard, error: ApiError | None) -> None:
     if error and shard.attempts >= MAX_ATTEMPTS and report(shard):
         fail(shard.job_id, error)
     _claimed(shard).update(
-        worker=None, succeeded=0, failed=0, attempts=F("attempts") - (error is None)
+        worker=None, succeeded=0, failed=0, attempts=F("attempts") - int(error is None)
     )
 
 

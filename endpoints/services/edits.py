@@ -10,7 +10,9 @@ from endpoints.models.base import Timestamped
 def check_etag(row: Timestamped, etag: str) -> None:
     """No etag means overwrite."""
     if etag and etag != row.etag:
-        raise ApiError(Code.ABORTED, "It has changed since it was read: get it and try again.")
+        raise ApiError(
+            Code.ABORTED, "It has changed since it was read: load it again, and then retry."
+        )
 
 
 def assign(row: Timestamped, values: Mapping[str, Any]) -> None:

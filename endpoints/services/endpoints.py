@@ -29,16 +29,22 @@ def create(
     traffic.check_split(values.get("traffic_split", {}), deployed=[])
     with revisions.routing_change():
         _check_follows(values.get("follows", ""))
-        endpoint, created = Endpoint.objects.get_or_create(
-            **parent._asdict(), endpoint_id=endpoint_id, defaults=values
-        )
-        if not created:
-            raise ApiError(Code.ALREADY_EXISTS, f"Endpoint {endpoint.name} exists.")
-        audit.record("CreateEndpoint", endpoint.name, **values)
+        endpoint = add(parent, endpoint_id, values)
         response = describe_endpoint(endpoint)
         return begin(
             Operation.Kind.CREATE_ENDPOINT, endpoint, api_version, done=True, response=response
         )
+
+
+def add(parent: Parent, endpoint_id: str, values: Mapping[str, Any]) -> Endpoint:
+    """Call it inside a change."""
+    endpoint, created = Endpoint.objects.get_or_create(
+        **parent._asdict(), endpoint_id=endpoint_id, defaults=values
+    )
+    if not created:
+        raise ApiError(Code.ALREADY_EXISTS, f"Endpoint {endpoint.name} exists.")
+    audit.record("CreateEndpoint", endpoint.name, **values)
+    return endpoint
 
 
 def update(parent: Parent, endpoint_id: str, etag: str, values: Mapping[str, Any]) -> Endpoint:

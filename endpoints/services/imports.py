@@ -21,7 +21,6 @@ from endpoints.services import audit, fleet, operations, revisions, tasks, versi
 
 TASK = "roost.import_version"
 MAX_ATTEMPTS = 3
-MAX_EVICTIONS = 20
 DAY_S = 24 * 3600
 RESEND_AFTER = timedelta(seconds=5)
 
@@ -72,6 +71,7 @@ def _pending() -> QuerySet[Operation]:
     return Operation.objects.filter(kind=Operation.Kind.UPLOAD_MODEL, done=False)
 
 
+@transaction.atomic
 def claim(operation_pk: int, worker_pk: int) -> Operation | None:
     """The operation, unless another run of the task has it or has ended it."""
     free = _pending().filter(pk=operation_pk, worker=None)
@@ -96,6 +96,7 @@ def finish(operation: Operation, imported: Imported) -> None:
     folders = {"artifact": imported.artifact, "plan": imported.plan}
     sealed = {key: (folder, artifacts.seal(folder)) for key, folder in folders.items() if folder}
     for folder, digest in sealed.values():
+        Artifact.objects.get_or_create(digest=digest)  # First, so that no orphan goes unseen.
         artifacts.publish(folder, digest)
     request = operation.request
     model_id = operation.subject.removeprefix("models/")
@@ -111,7 +112,7 @@ def finish(operation: Operation, imported: Imported) -> None:
         version = Version(model=model, **fields)
         for key, (folder, digest) in sealed.items():
             artifacts.admit(folder, digest)
-            setattr(version, key, Artifact.objects.get_or_create(digest=digest)[0])
+            setattr(version, f"{key}_id", digest)
         version.save()
         versions.assign_aliases(
             version, request["aliases"] + [DEFAULT_ALIAS] * request["new_model"]
@@ -157,16 +158,23 @@ def resend_lost() -> None:
 
 
 def collect_garbage() -> None:
-    """Delete the artifacts of deleted versions."""
+    """Delete the artifacts of deleted versions, and the uploads that nobody came back for."""
     unused = Artifact.objects.filter(versions=None, plan_of=None)
-    if not unused.exists():
-        return
-    store.prepare()  # If it does not answer, learn that before holding up every change.
-    with revisions.change():
-        if not _pending().exists():  # One may have just published the same content.
-            for artifact in unused[:MAX_EVICTIONS]:
-                artifacts.evict(artifact.digest)
-                artifact.delete()
+    for digest in list(unused.values_list("pk", flat=True)):
+        store.prepare()  # If it does not answer, learn that before holding up every change.
+        with revisions.change():
+            if _pending().exists():  # It may have just published the same content.
+                break
+            if unused.filter(pk=digest).delete()[0]:
+                artifacts.evict(digest)
+    in_use = [
+        request["files"][key] or ""
+        for request in _pending().values_list("request", flat=True)
+        for key in ("artifact_uri", "examples_uri")
+    ]
+    for job in BatchJob.objects.filter(state__in=BatchJob.ACTIVE):
+        in_use += [job.output_directory, *job.request["inputConfig"]["gcsSource"]["uris"]]
+    staging.discard_abandoned_uploads(in_use)
 
 
 def sweep_host() -> None:

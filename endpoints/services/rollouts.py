@@ -268,12 +268,15 @@ def follow_aliases(since: int) -> None:
                     Endpoint.objects.filter(pk=endpoint.pk).update(followed=version)
                     _follow(Endpoint.objects.get(pk=endpoint.pk), parse_version_name(version.name))
         except ApiError as error:
-            logger.warning("%s cannot follow %s: %s", endpoint.name, endpoint.follows, error)
+            if error.code is not Code.NOT_FOUND:  # Else it is still being imported.
+                logger.warning("%s cannot follow %s: %s", endpoint.name, endpoint.follows, error)
 
 
 def _follow(endpoint: Endpoint, name: VersionName) -> None:
     place = endpoint.parent, endpoint.endpoint_id, "v1"
     if not (shares := traffic.shares(endpoint.traffic_split)):
-        deployments.deploy(*place, version_name=name, values={}, split={traffic.NEW_MODEL: 100})
+        count = endpoint.lindorm.get("instance_count", 1)
+        values = {"min_replicas": count, "max_replicas": count}
+        deployments.deploy(*place, version_name=name, values=values, split={traffic.NEW_MODEL: 100})
     elif all(deployments.find(endpoint, key).version.name != str(name) for key in shares):
         start(*place, version_name=name, values={}, replaces="", rules=UNATTENDED)

@@ -69,14 +69,21 @@ def write(file: Path) -> None:
                 _add(archive, "token", io.BytesIO(settings.HOME.token.read_bytes()))
             tables = _tables(migrations)
             with revisions.snapshot():
-                digests = list(tables["endpoints.artifact"].objects.values_list("pk", flat=True))
+                digests = _in_use(tables)
                 for label in sorted(tables.keys() - _ALIVE):
                     with tempfile.TemporaryFile(dir=drafts) as rows:
                         _dump(tables[label], rows)
                         _add(archive, f"tables/{label}", rows)
             _add_store(archive, digests)
+            if not digests <= _in_use(tables):  # Its files may have been half gone.
+                raise invalid("A version was deleted during the backup: try again.")
         store.sync(draft)
         draft.replace(file)
+
+
+def _in_use(tables: dict[str, Any]) -> set[str]:
+    pairs = tables["endpoints.version"].objects.values_list("artifact", "plan")
+    return {digest for pair in pairs for digest in pair if digest}
 
 
 def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
@@ -96,7 +103,7 @@ def _dump(model: Any, file: IO[bytes]) -> None:
         rest = model.objects.order_by("pk").values().filter(pk__gt=rows[-1][model._meta.pk.attname])
 
 
-def _add_store(archive: tarfile.TarFile, digests: list[str]) -> None:
+def _add_store(archive: tarfile.TarFile, digests: set[str]) -> None:
     with store.opened(store.url_of()) as (filesystem, root):
         for folder in (*(f"sha256/{digest}" for digest in digests), "buckets", "staging"):
             for path in filesystem.find(f"{root}/{folder}"):
@@ -105,11 +112,8 @@ def _add_store(archive: tarfile.TarFile, digests: list[str]) -> None:
                     with filesystem.open(path, "rb") as content:
                         _add(archive, f"store/{name}", content)
     saved = {name.split("/")[2] for name in archive.getnames() if name.startswith("store/sha256/")}
-    if missing := set(digests) - saved - {artifacts.EMPTY}:
-        raise invalid(
-            f"The store lacks the artifact {min(missing)}. If a model was just deleted, try again; "
-            "if not, check ROOST_ARTIFACTS."
-        )
+    if missing := digests - saved - {artifacts.EMPTY}:
+        raise invalid(f"The store lacks the artifact {min(missing)}: check ROOST_ARTIFACTS.")
 
 
 def restore(file: Path) -> None:
@@ -127,7 +131,7 @@ def restore(file: Path) -> None:
                 model.objects.all().delete()  # What migrations put there.
             for label in tables.keys() - _ALIVE:
                 _load(tables[label], _read(archive, f"tables/{label}"))
-            for digest in tables["endpoints.artifact"].objects.values_list("pk", flat=True):
+            for digest in _in_use(tables):
                 artifacts.obtain(digest)
             tables["endpoints.worker"].objects.all().delete()  # With their replicas.
             with connection.cursor() as cursor:
@@ -153,7 +157,13 @@ def _prepare_database(migrations: list[Migration]) -> dict[str, Any]:
         not set(applied) <= set(migrations) or _tables(applied)["endpoints.key"].objects.exists()
     ):
         raise invalid("The database is in use. Restore into a new home, or an empty database.")
-    executor.migrate([each for each in migrations if each not in applied])
+    lacking, everything = set(migrations) - set(applied), executor.loader.graph.leaf_nodes()
+    plan = [
+        step
+        for step in executor.migration_plan(everything)
+        if (step[0].app_label, step[0].name) in lacking
+    ]
+    executor.migrate(everything, plan)
     return _tables(migrations)
 
 

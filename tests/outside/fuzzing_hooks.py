@@ -14,7 +14,11 @@ def _harmless(value, key=""):
         return {k: _harmless(v, k) for k, v in value.items() if k not in ("command", "imageUri")}
     if isinstance(value, list):
         return [_harmless(item, key) for item in value]
-    return "gs://staging/absent" if "uri" in key.lower() and isinstance(value, str) else value
+    return (
+        "gs://staging/absent"
+        if key.lower().endswith(("uri", "uris", "prefix", "path")) and isinstance(value, str)
+        else value
+    )
 
 
 @schemathesis.hook

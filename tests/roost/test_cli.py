@@ -40,7 +40,7 @@ def test_a_models_life(roost, classifier, classifier_file):
     roost.run_json("endpoints", "delete", name)
     roost.run_json("models", "delete", name)
     assert name not in roost.run("models", "list").stdout + roost.run("list").stdout
-    assert not list((roost.home / "artifacts/staging/roost-uploads").iterdir())
+    assert not roost.call("GET", f"{roost.url}/storage/v1/b/roost-uploads/o")["items"]
 
 
 def test_a_folder_its_logs_and_a_key(roost, tmp_path):

@@ -103,7 +103,7 @@ def test_a_full_disk_fails_changes_cleanly_and_predictions_go_on(classifier_file
     large = save_toy(tmp_path / "large")
     (large / "weights").write_bytes(os.urandom(80 << 20))
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "small", disk], check=True)
-    roost = Installation(disk / "home")
+    roost = Installation(disk / "home", ROOST_ARTIFACTS="", ROOST_DATABASE_URL="")
     roost.log = tmp_path / "log"
     try:
         with roost:

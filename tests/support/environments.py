@@ -8,6 +8,9 @@ from pathlib import Path
 from workers.node.needs import TENSORFLOW
 
 OUTSIDE = Path(__file__).parents[1] / "outside"
+# uv does not read pip's variable, by which a machine may offer PyTorch's small build.
+if "PIP_FIND_LINKS" in os.environ:
+    os.environ.setdefault("UV_FIND_LINKS", os.environ["PIP_FIND_LINKS"])
 _UV = [sys.executable, "-m", "uv", "--quiet"]
 
 

@@ -56,6 +56,10 @@ def _columns(names: list[str], uri: str, batch: Batch) -> list[str]:
             )
         return chosen
     loosely = {fold(name): name for name in chosen}
+    for field in signature.inputs:
+        alike = [name for name in chosen if fold(name) == fold(field.name)]
+        if len(alike) > 1 and field.name not in alike:
+            raise BadRequest(f"{uri} has {some_fields(alike)}, and either could be {field.name!r}")
     found = {
         f.name: f.name if f.name in chosen else loosely.get(fold(f.name), "")
         for f in signature.inputs

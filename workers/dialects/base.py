@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 from workers.link import CallHead
 from workers.tensors import WHOLE, Rows, Tensors, take_rows
 
-Body = bytes | Iterator[bytes]
-"""An iterator is a reply that is streamed."""
+Body = bytes | Iterator[bytes | None]
+"""An iterator is advanced a turn at a time. What it yields is streamed, and what it returns is the
+rest of the reply: all of it, if it has yielded only None."""
 
 Decoded = tuple[str, Rows | Tensors] | tuple[str, Rows | Tensors, Any]
 """The method to call, its inputs, and perhaps a wish for the form of the reply."""

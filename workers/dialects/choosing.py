@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from importlib import import_module
+from typing import cast
 
 from workers.dialects import json_text, npy, tables
 from workers.dialects.base import Decode, Decoded, Describing, Dialect, Part, Served, each_part
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
 from workers.dialects.tfserving.predict import PredictDialect
 from workers.dialects.vertex import VertexDialect, for_json
-from workers.errors import BadRequest, NoSuchRoute
+from workers.errors import NoSuchRoute
 from workers.link import PLAINLY, CallHead
 from workers.signature import Signature
 from workers.tensors import Rows, Tensors, as_batch, count_rows
@@ -19,7 +20,7 @@ _NPY_TYPES = ("application/x-npy", "application/npy")
 _READERS = dict.fromkeys(_CSV_TYPES, tables.read) | dict.fromkeys(_NPY_TYPES, npy.read)
 _WRITERS = dict.fromkeys(_CSV_TYPES[:2], tables.write) | dict.fromkeys(_NPY_TYPES, npy.write)
 _TAKEN_FOR_JSON = ("", "application/json", "application/x-www-form-urlencoded")
-
+_FOR_TEXT = ("chat", "dashscope.rerank", "lindorm.infer", "openai.embeddings", "openai.rerank")
 
 _BY_VERB = {
     "directPredict": "direct.DirectDialect",
@@ -47,10 +48,12 @@ def dialect_for(signature: Signature, head: CallHead, served: Served | None = No
             return _Healthy()
         if route != "POST /predict":
             raise NoSuchRoute("This model has only the routes POST /predict and GET /health")
-    elif head.verb == "chat" and signature.layout != "body":
-        raise BadRequest("Only a server or a predictor of your own can answer chat completions")
-    if head.verb in ("invoke", "chat"):
-        head = head._replace(verb="streamRawPredict")
+    if head.verb == "invoke" or (head.verb in _FOR_TEXT and signature.layout == "body"):
+        head = head._replace(verb="streamRawPredict")  # A predictor may speak any of these itself.
+    if (signature.task or head.verb in _FOR_TEXT) and not _is_file(head):
+        text = import_module("workers.dialects.text")
+        if own := cast(Dialect | None, text.dialect_for(signature, head, served or Served())):
+            return own
     if head.verb in _BY_VERB:
         module, _, name = _BY_VERB[head.verb].rpartition(".")
         kind = getattr(import_module(f"workers.dialects.{module}"), name)
@@ -93,6 +96,10 @@ class _Plain(Dialect):
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
         own = each_part(for_json(outputs), parts)
         return [json_text.write({"outputs": tensors}) for _, tensors in own]
+
+
+def _is_file(head: CallHead) -> bool:
+    return head.verb not in _FOR_TEXT and _bare(head.content_type) in _READERS
 
 
 def _bare(media_type: str) -> str:

@@ -14,7 +14,7 @@ from endpoints.services.imports import Imported
 from workers.errors import BadRequest, Unservable
 from workers.explain.spec import Spec, read
 from workers.formats import opening_of
-from workers.node import environments, needs
+from workers.node import environments, hub, needs
 from workers.node.children import Child, Launch, WarmParent, spawn
 from workers.node.launching import SERVER, find_engine
 from workers.node.survey import listed_in, survey
@@ -48,8 +48,11 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
     except BadRequest as error:
         raise invalid(f"{error}.") from None
     artifact, plan, probes = (scratch / name for name in ("artifact", "plan", "probes"))
-    if request["artifact_uri"]:
-        artifacts.fetch(request["artifact_uri"], artifact)
+    uri, pinned = request["artifact_uri"], {}
+    if hub.is_repository(uri):
+        pinned["artifact_uri"] = hub.fetch(uri, artifact)
+    elif uri:
+        artifacts.fetch(uri, artifact)
     container_spec = request.get("container_spec", {})
     try:
         if containers.has_server(container_spec):
@@ -70,13 +73,14 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
     order = Inspect(str(artifact), source, stated, declaration, examples, str(plan), str(probes))
     found = ask(order, spawn(python, threads=1), Inspected, node)
     no_plan_reason = found.no_plan_reason
-    if not no_plan_reason:
+    if found.has_plan:
         try:
             verify = Verify(str(plan), str(probes), found.signature)
             verdict = ask(verify, node.warm_parent.fork, Verified, node)
             no_plan_reason = verdict.no_plan_reason
         except ApiError as error:
             no_plan_reason = f"The plan could not be checked. {error.message}"
+    has_plan = found.has_plan and not no_plan_reason
     facts = {
         "runtime": found.runtime,
         "source": to_builtins(source),
@@ -85,12 +89,11 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
         "example_counts": found.example_counts,
         "no_plan_reason": no_plan_reason,
         # cloudpickle puts its owner's code in the pickle itself.
-        "is_repeatable": not no_plan_reason
-        or (found.is_repeatable and "cloudpickle" not in saved_with),
-        "memory_mb": found.memory_mb if no_plan_reason else FORK_MB + _megabytes_in(plan),
+        "is_repeatable": has_plan or (found.is_repeatable and "cloudpickle" not in saved_with),
+        "memory_mb": FORK_MB + _megabytes_in(plan) if has_plan else found.memory_mb,
         "explanation_spec": to_builtins(explanation_spec),
     }
-    return Imported(artifact, None if no_plan_reason else plan, facts)
+    return Imported(artifact, plan if has_plan else None, facts | pinned)
 
 
 def _megabytes_in(folder: Path) -> int:

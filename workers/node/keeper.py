@@ -62,8 +62,11 @@ class Keeper(Routine):
         if slot.is_dormant and pk not in self._unrouted:
             del self._tended[pk]
 
-    def threads(self) -> int:
-        return max(1, self._worker.cores // (len(self._tended) + 1))  # One share is the gateway's.
+    def threads(self, slot: Slot) -> int:
+        """One share is the gateway's, unless the model is too slow to keep that busy."""
+        is_slow = slot.row.deployed_model.version.signature.get("task") is not None
+        running = sum(not each.is_dormant for each in self._tended.values())
+        return max(1, self._worker.cores // max(1, running + (not is_slow)))
 
     def make_room(self, slot: Slot) -> bool:
         """Whether a slot may start, once those that are idle have been put to sleep if need be."""

@@ -29,6 +29,13 @@ _OLDEST_XGBOOST = "1.7.6"
 _CPU_WHEEL = sys.platform == "linux" and platform.machine() == "x86_64"
 TENSORFLOW = f"tensorflow{'-cpu' * _CPU_WHEEL}>=2.16,<2.23"
 
+TORCH = "torch==2.13.*"  # It reads older files. Its tracing exporter is due to go in a later one.
+TEXT = (
+    *(TORCH, "sentence-transformers>=6.3,<7", "transformers>=5.27,<6"),
+    *("onnx", "onnxruntime", "pillow", "sentencepiece"),
+)
+_BY_FORMAT = {"tensorflow": ("scikit-image", TENSORFLOW), "pytorch": (TORCH,), "huggingface": TEXT}
+
 
 def parse(line: str) -> Requirement | None:
     """None for an option, a path or a URL, which only an installer can judge."""
@@ -58,9 +65,9 @@ def requirements_for(
     lines = [text for line in listed if (text := line.partition(" #")[0].strip("\ufeff \t"))]
     lines = [line for line in lines if not line.startswith("#")]
     requirements = list(filter(None, map(parse, lines)))
-    if file_format == "tensorflow":
-        named = any(name_of(requirement) == "tensorflow" for requirement in requirements)
-        return lines + ["scikit-image"] + [TENSORFLOW] * (not named)
+    if usual := _BY_FORMAT.get(file_format):
+        named = {*map(name_of, requirements)}
+        return lines + [need for need in usual if name_of(Requirement(need)) not in named]
     pinned = {
         name_of(r): s.version for r in requirements for s in r.specifier if s.operator == "=="
     }

@@ -43,7 +43,7 @@ class Host(Protocol):
     warm_parent: WarmParent
     on_change: Callable[[], None]
 
-    def threads(self) -> int: ...
+    def threads(self, slot: "Slot") -> int: ...
     def make_room(self, slot: "Slot") -> bool: ...
 
 
@@ -153,7 +153,7 @@ class Slot:
                 deployed,
                 deployed.endpoint.endpoint_id,
                 python,
-                self._host.threads(),
+                self._host.threads(self),
                 self._scratch,
                 self._host.warm_parent,
             )

@@ -49,6 +49,13 @@ _PREBUILT_FILES = {
     "xgboost": ("model.bst", "model.joblib", "model.pkl"),
 }
 
+_TASKS = {
+    "ForSequenceClassification": "rerank",
+    "ForCausalLM|ForConditionalGeneration|LMHeadModel|MarianMT": "generate",
+    "Model$|ForMaskedLM|ForPreTraining": "embed",
+}
+"""By the name of a Hugging Face model's class."""
+
 _MLFLOW_FLAVOURS = {
     "sklearn": "pickled_model",
     "xgboost": "data",
@@ -95,10 +102,53 @@ def survey(artifact: Path, declaration: Declaration, framework: str = "") -> Sur
         return Survey(Source("predictor.py", "predictor"), saved_with, lines, Declaration())
     if (artifact / "MLmodel").exists():
         return _survey_mlflow(artifact, lines)
+    if config := _hugging_face_config(artifact):
+        source = Source(
+            config.name,
+            "huggingface",
+            task=declaration.task or _task_of(artifact),
+            trusts_code=declaration.trust_remote_code,
+            image_prefixes=declaration.image_prefixes,
+        )
+        return Survey(source, {}, lines, Declaration())
+    if declaration.task:
+        raise Unservable(
+            "A task is for a Hugging Face model: a folder with config.json and weights."
+        )
     path, file_format = find_model(artifact)
     source = Source(str(path.relative_to(artifact)), file_format)
     source = replace(source, tags=declaration.tags, warm_up=declaration.warm_up)
     return Survey(source, _saved_with(path, file_format), lines, Declaration())
+
+
+def _hugging_face_config(artifact: Path) -> Path | None:
+    """None also where a model that was exported from it lies beside it."""
+    weights = (artifact.rglob(pattern) for pattern in ("*.safetensors", "pytorch_model*.bin"))
+    if not any(map(any, weights)) or (artifact / "model.onnx").exists():
+        return None
+    return next(filter(Path.exists, (artifact / "config.json", artifact / "modules.json")), None)
+
+
+def _task_of(artifact: Path) -> str:
+    def read(name: str) -> dict[str, Any]:
+        try:
+            return {**json.loads(file.read_bytes())} if (file := artifact / name).exists() else {}
+        except (TypeError, ValueError) as error:
+            raise Unservable(f"{name} cannot be read ({summarise(error)}).") from None
+
+    if (artifact / "modules.json").exists():
+        kind = read("config_sentence_transformers.json").get("model_type", "SentenceTransformer")
+        if kind not in ("CrossEncoder", "SentenceTransformer"):
+            raise Unservable(f"A {kind} is served only by a predictor.py beside it.")
+        return "rerank" if kind == "CrossEncoder" else "embed"
+    architecture = " ".join(map(str, read("config.json").get("architectures") or ["Model"]))
+    for pattern, task in _TASKS.items():
+        if re.search(pattern, architecture):
+            return task
+    raise Unservable(
+        f"{architecture[:100]} does not embed, rerank or generate. Say which with --task, or "
+        "put a predictor.py beside it."
+    )
 
 
 def _survey_mlflow(artifact: Path, lines: list[str]) -> Survey:

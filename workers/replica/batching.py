@@ -52,7 +52,7 @@ class Job:
         "wish",
     )
 
-    chunks: Iterator[bytes] | None
+    chunks: Iterator[bytes | None] | None
     window: int
     """How many more chunks its client has room for."""
 
@@ -191,7 +191,7 @@ class Batcher:
             return job.take_turn()
         try:
             if job.chunks is not None:
-                return b"" if (content := next(job.chunks, None)) is None else Chunk(content)
+                return _next_of(job.chunks)
             inputs, start, rows = job.tensors(), 0, job.rows
             if WHOLE > rows > self._slice_rows and self._independent:
                 start = len(job.slices) * self._slice_rows
@@ -239,6 +239,13 @@ class Batcher:
         elif job.rows == 1 and signature.layout != "body":
             where = locate(signature, 0)
         return Failure(400, f"{where}: the model refused it ({summarise(error)})", error)
+
+
+def _next_of(chunks: Iterator[bytes | None]) -> Result:
+    try:
+        return None if (content := next(chunks)) is None else Chunk(content)
+    except StopIteration as end:
+        return end.value or b""
 
 
 def media_type_of(job: Job, body: bytes) -> bytes:

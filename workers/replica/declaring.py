@@ -15,8 +15,20 @@ def declare(signature: Signature, declaration: Declaration, hints_only: bool = F
     """Hints name columns that have no names, and settle types that the model leaves open."""
     if signature.layout == "columns" and declaration.inputs:
         signature = _declare_columns(signature, declaration.inputs, hints_only)
+    elif declaration.inputs and signature.interface == "torch.jit.ScriptModule":
+        if len(declaration.inputs) != len(signature.inputs):
+            raise Unservable(f"The model takes {len(signature.inputs)} inputs: declare them all.")
+        inputs = tuple(
+            Field(
+                said.name, said.dtype or own.dtype, own.shape if said.shape is None else said.shape
+            )
+            for own, said in zip(signature.inputs, declaration.inputs, strict=True)
+        )
+        signature = replace(signature, inputs=inputs)
     elif declaration.inputs and not hints_only:
-        raise Unservable("Only the inputs of a model of columns can be declared.")
+        raise Unservable(
+            "Only the inputs of a model of columns, or of TorchScript, can be declared."
+        )
     if (method := declaration.method) is not None:
         if method not in signature.methods:
             raise Unservable(f"The model has no {method}, only {', '.join(signature.methods)}.")

@@ -16,6 +16,9 @@ from workers.replica.batching import Batcher, Failure, Job, Result
 from workers.runtimes.base import Runtime
 from workers.tensors import Tensors, as_batch, count_rows
 
+_DISABLED = "This deployed model has disableExplanations set."
+_OF_TEXT = "A text model has no explanations."
+
 
 class Explanations:
     def __init__(
@@ -33,7 +36,11 @@ class Explanations:
         """For the deployed model to show."""
         if spec is None:
             return
-        stated = spec != Spec()
+        if (stated := spec != Spec()) and self._signature.task:
+            raise Unservable(_OF_TEXT)
+        if self._signature.task:
+            self.settled = {"problem": _OF_TEXT}
+            return
         try:
             self._explainer = Explainer(runtime, spec, examples)
             # A predictor may do anything, so it is not called for a feature that nobody asked for.
@@ -54,7 +61,7 @@ class Explanations:
 
     def answer(self, body: bytes, default_method: str) -> Turns[Result]:
         if self._explainer is None:
-            return Failure(400, "This deployed model has disableExplanations set.")
+            return Failure(400, _OF_TEXT if self._signature.task else _DISABLED)
         try:
             request = self._explainer.read(body, default_method)
             # By the usual way, so that the predictions and any refusal are those of `:predict`.

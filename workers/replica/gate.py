@@ -41,7 +41,7 @@ class Examples(Struct):
         return json.decode(path.read_bytes(), type=cls) if path.exists() else None
 
 
-def check(runtime: Runtime, examples: Examples) -> None:
+def check(runtime: Runtime, examples: Examples, **parameters: Any) -> None:
     """Send the examples as a request would come, and compare the reply."""
     expected, signature = examples.expected, runtime.signature
     method = signature.default_method
@@ -54,7 +54,7 @@ def check(runtime: Runtime, examples: Examples) -> None:
     if signature.signature_defs:
         found = [_predictions(runtime, method, [one])[0] for one in examples.instances]
     else:
-        found = _predictions(runtime, method, examples.instances)
+        found = _predictions(runtime, method, examples.instances, **parameters)
     if expected is None:
         return
     if not isinstance(found, list) or len(found) != len(expected):
@@ -84,7 +84,8 @@ def save_preview(runtime: Runtime, examples: Examples, artifact: Path) -> None:
     count = int(min(PREVIEW_ROWS, PREVIEW_BYTES / each_bytes))
     instances = examples.instances[:: math.ceil(len(examples.instances) / max(1, count))][:count]
     predictions = []
-    if runtime.signature.layout != "body":  # A predictor is run no more than it must be.
+    # A predictor is run no more than it must be, and a text model's answers are long.
+    if runtime.signature.layout != "body" and not runtime.signature.task:
         with suppress(BadRequest, Unservable):  # It is for the gate to say why.
             predictions = _predictions(runtime, runtime.signature.default_method, instances)
     content = json_text.write({"instances": instances, "predictions": predictions})
@@ -92,9 +93,10 @@ def save_preview(runtime: Runtime, examples: Examples, artifact: Path) -> None:
         (artifact / PREVIEW_FILE).write_bytes(content)
 
 
-def _predictions(runtime: Runtime, method: str, instances: list[Any]) -> Any:
+def _predictions(runtime: Runtime, method: str, instances: list[Any], **parameters: Any) -> Any:
     dialect = dialect_for(runtime.signature, CallHead("predict", method))
-    job = Job(None, 0, dialect, *dialect.decode(json_text.write({"instances": instances})))
+    request = {"instances": instances} | ({"parameters": parameters} if parameters else {})
+    job = Job(None, 0, dialect, *dialect.decode(json_text.write(request)))
     result = Batcher(runtime).finish(job)
     if not isinstance(result, bytes):
         assert isinstance(result, Failure)

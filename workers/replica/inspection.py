@@ -44,25 +44,34 @@ def inspect(order: Inspect) -> Inspected:
             )
         except BadRequest as error:
             raise Unservable(f"The examples cannot be read. {error}.") from None
-        try:
-            plan = compile_model(runtime.model, runtime.signature)
-            plan.save(Path(order.plan))
-            storage.save(parity.record(runtime, plan, inputs), Path(order.probes))
-            no_plan_reason = ""
-        except NoPlan as reason:
-            no_plan_reason = str(reason)
-        except Exception as error:
-            traceback.print_exc()
-            no_plan_reason = f"Compiling failed ({summarise(error)})."
+        no_plan_reason, has_plan = runtime.compile(artifact), False
+        if no_plan_reason is None:
+            no_plan_reason = _make_plan(runtime, inputs, order)
+            has_plan = not no_plan_reason
     counts = {}
     if examples:
         examples.save(artifact)
         gate.save_preview(runtime, examples, artifact)
         counts = {"instances": len(examples.instances), "expected": len(examples.expected or ())}
-    is_repeatable = order.source.format not in _OWN_CODE and not _has_loaded_code_from(artifact)
+    is_own = order.source.format in _OWN_CODE or order.source.trusts_code
+    is_repeatable = not (is_own or _has_loaded_code_from(artifact))
     return Inspected(
-        runtime.name, runtime.signature, counts, no_plan_reason, is_repeatable, memory_mb
+        runtime.name, runtime.signature, counts, no_plan_reason, is_repeatable, memory_mb, has_plan
     )
+
+
+def _make_plan(runtime: LibraryRuntime, inputs: Tensors | None, order: Inspect) -> str:
+    """Why there is none, or ""."""
+    try:
+        plan = compile_model(runtime.model, runtime.signature)
+        plan.save(Path(order.plan))
+        storage.save(parity.record(runtime, plan, inputs), Path(order.probes))
+    except NoPlan as reason:
+        return str(reason)
+    except Exception as error:
+        traceback.print_exc()
+        return f"Compiling failed ({summarise(error)})."
+    return ""
 
 
 def _has_loaded_code_from(artifact: Path) -> bool:
@@ -96,7 +105,7 @@ def settle_signature(
         signature, examples = read_examples(Path(examples_file), shown, declaration)
     else:
         signature = declare(shown, declaration)
-    if signature.layout == "body":
+    if signature.layout == "body" or signature.task:
         runtime.adopt(signature)
         if examples:
             gate.check(runtime, Examples(examples.instances))

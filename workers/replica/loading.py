@@ -20,6 +20,7 @@ from workers.signature import Signature
 
 MAX_DIALECTS = 32
 MAX_HEADS = 1024
+_FIRST_TEXTS = {"embed": "word", "rerank": {"query": "a", "text": "b"}, "generate": "Hello"}
 
 
 class Loaded(NamedTuple):
@@ -42,6 +43,8 @@ def load(order: Serve) -> Loaded:
         gate.check(runtime, examples)
     elif signature.signature_defs:
         sample = saved_models.check_default(runtime)
+    elif signature.task:
+        gate.check(runtime, gate.Examples([_FIRST_TEXTS[signature.task]]), max_new_tokens=1)
     elif signature.layout != "body":
         sample = answered_sample(runtime, None)
     if signature.signature_defs and order.source.warm_up:

@@ -56,7 +56,8 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     os.chdir(order.scratch)
     thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
     # A predictor always runs in one thread, with no event loop in it, as its own script would.
-    threaded = order.signature.layout == "body"
+    # A generator's turns are now quick and now slow, so the last says nothing of the next.
+    threaded = order.signature.layout == "body" or order.signature.task == "generate"
     loaded = thread.submit(load, order).result() if threaded else load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
     gc.set_threshold(GC_ALLOCATIONS)

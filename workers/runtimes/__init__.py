@@ -15,14 +15,20 @@ from workers.runtimes.base import LibraryRuntime
 def load(artifact: Path, source: Source, threads: int, predictor: str | None) -> LibraryRuntime:
     path, file_format = artifact / source.file, FORMATS[source.format]
     # Last, so that a stray file named like a library does not hide it.
-    sys.path += dict.fromkeys(map(str, (artifact / source.code, artifact, path.parent)))
+    if source.format != "huggingface" or source.trusts_code:
+        sys.path += dict.fromkeys(map(str, (artifact / source.code, artifact, path.parent)))
     loader = import_module(f"workers.runtimes.{file_format.loader}")
     sys.dont_write_bytecode = True  # The artifact is immutable.
     special: dict[str, Any] = {
         "predictor": {"predictor": predictor},
         "tensorflow": {"tags": source.tags},
+        "xgboost": {"bare": source.bare},
+        "huggingface": {
+            "task": source.task,
+            "trusts_code": source.trusts_code,
+            "prefixes": source.image_prefixes,
+        },
     }
-    special["xgboost"] = {"bare": source.bare}
     options = special.get(source.format, {})
     try:
         runtime: LibraryRuntime = loader.load(path, threads, **options)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from workers.signature import Signature
-from workers.tensors import Array, Tensors
+from workers.tensors import Array, Tensors, check_rows, count_rows, join_rows, take_rows
 
 Gradients = Callable[[Tensors, Array], Tensors]
 """From inputs, and a weight for each element of the output, to the weighted sum's gradients."""
@@ -47,3 +48,22 @@ class LibraryRuntime(Runtime):
     def adopt(self, signature: Signature) -> None:
         """Run by this signature from now on, or raise Unservable."""
         self.signature = signature
+
+    def compile(self, artifact: Path) -> str | None:
+        """For a runtime that compiles itself into its artifact: why it could not, or ""."""
+        return None
+
+
+def in_fixed_batches(
+    run: Callable[[Tensors], Tensors], inputs: Tensors, signature: Signature
+) -> Tensors:
+    """For a graph that takes only one number of rows. The last batch is filled with copies."""
+    rows, size = count_rows(inputs), signature.batch_size or 1
+    if spare := -rows % size:
+        if not signature.independent_rows:
+            raise ValueError(f"The graph takes exactly {size} rows at a time")
+        inputs = join_rows([inputs] + [take_rows(inputs, rows - 1, rows)] * spare)
+    answers = [run(take_rows(inputs, at, at + size)) for at in range(0, rows, size)]
+    for answer in answers:
+        check_rows(answer, size)
+    return take_rows(join_rows(answers), 0, rows)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from workers.errors import Unservable
-from workers.runtimes.base import LibraryRuntime
+from workers.runtimes.base import LibraryRuntime, in_fixed_batches
 from workers.signature import Field, Signature
-from workers.tensors import Tensors, check_rows, count_rows, join_rows, of_list, take_rows
+from workers.tensors import Tensors, of_list
 
 _DTYPES = {"float": "float32", "double": "float64"} | {
     name: name
@@ -32,19 +32,23 @@ def load(path: Path, threads: int) -> LibraryRuntime:
         raise
 
 
+def open_session(path: Path, threads: int) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read at import, and on by default.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # A thread that spins between calls takes a core from the gateway.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # By path, so that weights kept in other files are found.
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
 class OnnxRuntime(LibraryRuntime):
     name = "onnx"
 
     def __init__(self, path: Path, threads: int) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read at import, and on by default.
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        # An idle thread that spins takes a core from the gateway.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # By path, so that weights kept in other files are found.
-        self.model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.model = open_session(path, threads)
         # Its wrapper spends a quarter of a small call on checks that the signature has made.
         self._session = self.model._sess
 
@@ -63,18 +67,9 @@ class OnnxRuntime(LibraryRuntime):
         )
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
-        size = self.signature.batch_size
-        if size is None:
+        if self.signature.batch_size is None:
             return self._run(inputs)
-        rows = count_rows(inputs)
-        if spare := -rows % size:
-            if not self.signature.independent_rows:
-                raise ValueError(f"The graph takes exactly {size} rows at a time")
-            inputs = join_rows([inputs] + [take_rows(inputs, rows - 1, rows)] * spare)
-        answers = [self._run(take_rows(inputs, at, at + size)) for at in range(0, rows, size)]
-        for answer in answers:
-            check_rows(answer, size)
-        return take_rows(join_rows(answers), 0, rows)
+        return in_fixed_batches(self._run, inputs, self.signature)
 
     def _run(self, inputs: Tensors) -> Tensors:
         answers = self._session.run(self._outputs, inputs, None)

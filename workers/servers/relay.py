@@ -88,6 +88,8 @@ class Relay(Listener):
         start, _, fields = head.request.partition("\r\n")
         if head.verb == "chat":
             start = f"POST {self._route if self._has_own_route else '/v1/chat/completions'}"
+        elif head.verb.startswith("openai."):
+            start, fields = f"POST /v1/{head.verb[7:]}", "content-type: application/json\r\n"
         elif head.verb in _TO_PREDICT_ROUTE:
             start, fields = (
                 f"POST {self._route}",

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from endpoints.api import batch_requests, requests
+from endpoints.api import batch_requests, lindorm_requests, requests
 from endpoints.api.messages import Message
 from endpoints.api.openapi.schemas import (
     ANY,
@@ -32,6 +32,7 @@ class Route(NamedTuple):
 _P = "/v1/projects/{project}/locations/{location}"
 _M, _E, _J = f"{_P}/models/{{model}}", f"{_P}/endpoints/{{endpoint}}", f"{_P}/batchPredictionJobs"
 _O, _B = f"{_P}/operations/{{operation}}", "/storage/v1/b/{bucket}"
+_L = "/v1/ai/models"
 _R, _ROLLOUT = f"{_E}/rollouts", named("Rollout")
 _MODEL, _ENDPOINT, _JOB, _OPERATION = map(
     named, ("Model", "Endpoint", "BatchPredictionJob", "Operation")
@@ -50,6 +51,7 @@ def _start(path: str, summary: str, message: type[Message], query: str = "") -> 
 def routes() -> dict[str, list[Route]]:
     """By heading."""
     examples = record("examples", examples=listed(OBJECT), context=OBJECT, signature_name=TEXT)
+    ranked = record("model", "query", model=TEXT, query=TEXT, documents=listed(TEXT))
     rows = record(instances=listed(ANY), inputs=ANY, signature_name=TEXT)
     invoked = (f"{_E}/invoke/{{path}}", f"{_E}/deployedModels/{{deployedModel}}/invoke/{{path}}")
     return {
@@ -178,6 +180,46 @@ def routes() -> dict[str, list[Route]]:
                 "post", "/v2/models/{endpoint}/infer", "Infer", named("Inferred"), named("Infer")
             ),
             Route("post", "/v2/repository/index", "List models", listed(OBJECT), needs_key=False),
+        ],
+        "OpenAI": [
+            Route("get", "/v1/models", "List endpoints", record("data", data=listed(OBJECT))),
+            Route(
+                "post",
+                "/v1/embeddings",
+                "Embed",
+                body=record("model", "input", model=TEXT, input=ANY),
+            ),
+            Route("post", "/v1/rerank", "Rerank", body=ranked),
+            Route(
+                "post",
+                "/v1/chat/completions",
+                "Chat",
+                BYTES,
+                record("model", model=TEXT, messages=listed(OBJECT)),
+            ),
+        ],
+        "Lindorm": [
+            Route(
+                "post",
+                f"{_L}/create",
+                "Import and deploy",
+                body=of_message(lindorm_requests.Create()),
+            ),
+            Route("get", f"{_L}/list", "List text models"),
+            Route("get", f"{_L}/{{endpoint}}/status", "Whether it is READY"),
+            Route(
+                "post",
+                f"{_L}/{{endpoint}}/infer",
+                "Infer",
+                body=record("input", input=ANY, params=OBJECT),
+            ),
+            Route(
+                "post",
+                f"{_L}/{{endpoint}}/update_config",
+                "Change it",
+                body=of_message(lindorm_requests.Config()),
+            ),
+            Route("post", f"{_L}/{{endpoint}}/drop", "Undeploy and delete it"),
         ],
         "The installation": [
             Route(

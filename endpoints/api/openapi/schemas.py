@@ -110,7 +110,12 @@ def components() -> dict[str, Schema]:
     )
     counts = record(successfulCount=TEXT, failedCount=TEXT, incompleteCount=TEXT)
     return {
-        "Error": record("error", error={"oneOf": [status, TEXT]}),
+        "Error": {
+            "oneOf": [
+                record("error", error={"oneOf": [status, TEXT]}),
+                record("code", "msg", code=INTEGER, msg=TEXT, success=FLAG),  # Lindorm's.
+            ]
+        },
         "Model": _resource(
             requests.Model(), versionId=TEXT, etag=TEXT, runtime=TEXT, compiled=FLAG
         ),

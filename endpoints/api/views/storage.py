@@ -155,15 +155,17 @@ class UploadObject(View):
         if not (span and re.fullmatch(r"[0-9a-f]{32}", upload_id)):
             raise invalid("It needs the upload_id of its Location, and a Content-Range in bytes.")
         upload = staging.Upload(upload_id)
+        if receipt := upload.receipt():
+            return Response(_show(receipt[0]) | {"crc32c": receipt[1]})
         if span[1]:
             upload.write(int(span[1]), cast(IO[bytes], request._request))
         if str(size := upload.size) == span[2] or header is None:
-            return _finished(upload, None)
+            return _finished(upload, None, is_resumable=True)
         return Response({}, 308, headers={"Range": f"bytes=0-{size - 1}"} if size else {})
 
 
-def _finished(upload: staging.Upload, expected: object) -> Response:
-    found, crc32c = upload.finish(expected)
+def _finished(upload: staging.Upload, expected: object, is_resumable: bool = False) -> Response:
+    found, crc32c = upload.finish(expected, is_resumable)
     _record("UploadObject", found.bucket, found.name)
     return Response(_show(found) | {"crc32c": crc32c})
 

@@ -51,7 +51,7 @@ async function start(title, chosen) {
     const [examples] = form.querySelector("#examples").files;
     if (examples) fields.examples_uri = await upload([["examples", examples]]);
     const stem = title.replace(/\.[^.]*$/, "").replace(/[^\w.-]+/g, "-").replace(/^[.-]+/, "");
-    fields.model ||= stem.slice(0, 63) || "model";
+    fields.file_name = stem.slice(0, 56) || "model";
     await ask(form.action, { do: "import", ...fields });
   } catch (error) {
     progress.hidden = true;

@@ -6,6 +6,7 @@ const SHOWN_FEATURES = 12;
 const form = document.getElementById("try");
 const figure = (number) => Number(Number(number).toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 });
 let running = new AbortController();
+let lastFromFields;
 
 /** As JSON text, since a JavaScript number would round a long whole one. */
 function valueOf({ value, dataset: { dtype } }) {
@@ -120,9 +121,13 @@ form?.addEventListener("submit", async (event) => {
   chosen.forEach((select) => call(event.submitter.value, select.selectedOptions[0], pass, signal));
 });
 
+form?.elements.model.addEventListener("change", ({ target }) => {
+  if ("otherForm" in target.selectedOptions[0].dataset) location.search = `model=${target.value}`;
+});
+
 document.getElementById("as-json")?.addEventListener("click", ({ target }) => {
   const [json, fields] = ["json", "fields"].map((id) => document.getElementById(id));
-  if (json.hidden) form.elements.body.value = body();
+  if (json.hidden && body() !== lastFromFields) form.elements.body.value = lastFromFields = body();
   [json.hidden, fields.hidden] = [fields.hidden, json.hidden];
   target.textContent = json.hidden ? "Edit as JSON" : "Use the form";
 });

@@ -156,6 +156,7 @@ class Settings(EndpointPage):
             follows = f"{self.parent}/models/{follows}"
         texts = "display_name", "description", "sticky_header", "request_log_days"
         self.update(
+            self.field("etag"),
             **{name: self.field(name) for name in texts},
             **({"follows": follows} if follows != self.endpoint.follows else {}),
             public=bool(self.field("public")),

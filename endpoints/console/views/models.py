@@ -1,4 +1,5 @@
 from functools import cached_property
+from itertools import chain, count
 
 from django.db.models import Count, Prefetch
 from django.http import HttpResponse
@@ -48,8 +49,12 @@ class Import(Page):
         parent = Parent(
             fields.get("project", DEFAULT_PROJECT), fields.get("location", DEFAULT_LOCATION)
         )
-        name = VersionName(parent, self.field("model"))
-        exists = models.Model.objects.filter(**parent._asdict(), model_id=name.model_id).exists()
+        taken, stem = models.Model.objects.filter(**parent._asdict()), self.field("file_name")
+        # Half of all files are called model.joblib, so a file's name alone never adds a version.
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        free = (each for each in names if not taken.filter(model_id=each).exists())
+        name = VersionName(parent, self.field("model") or next(free))
+        exists = taken.filter(model_id=name.model_id).exists()
         model = {"display_name": name.model_id, "artifact_uri": self.field("uri")}
         model["examples_uri"] = self.field("examples_uri")
         body = {"model": {field: value for field, value in model.items() if value}}

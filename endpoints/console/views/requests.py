@@ -76,6 +76,9 @@ class Drift(Requests):
                 log.order_by("pk").values_list("pk", flat=True)[log.count() // 2 :].first() or 0
             )
             recent, before = log.filter(pk__gte=middle), _read(log.filter(pk__lt=middle), names)
+        for field in version.signature["inputs"]:
+            if field.get("unused"):
+                before.pop(field["name"], None)
         shifts = drift.shifts(before, now := _read(recent, names))
         return {
             "against": against,

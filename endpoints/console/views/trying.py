@@ -12,6 +12,11 @@ from endpoints.services import keys
 PASS_S = 60
 
 
+def _form_of(deployed: DeployedModel) -> object:
+    signature = deployed.version.signature
+    return [(f["name"], f["dtype"]) for f in signature["inputs"]], list(signature["methods"])
+
+
 class TryIt(EndpointPage):
     """The page calls the gateway itself, so what it shows is what any caller would get."""
 
@@ -24,13 +29,15 @@ class TryIt(EndpointPage):
         deployed = sorted(serving, key=lambda d: (-split.get(d.deployed_model_id, 0), -d.pk))
         if not deployed:
             return {}
-        version = deployed[0].version
-        # The examples are someone's data, which a caller has no right to read.
-        instance = examples.instance_for(version, may_be_real=self.may(Action.ADMINISTER))
+        asked = self.request.GET.get("model")
+        chosen = next((each for each in deployed if each.deployed_model_id == asked), deployed[0])
+        version, is_admin = chosen.version, self.may(Action.ADMINISTER)
+        instance = examples.instance_for(version, is_admin)
         return {
-            "deployed": deployed,
+            "deployed": [(each, _form_of(each) == _form_of(chosen)) for each in deployed],
+            "chosen": chosen,
             "signature": version.signature,
-            "fields": examples.form_fields(version, instance),
+            "fields": examples.form_fields(version, instance, is_admin),
             "body": json.dumps({"instances": [instance]}, ensure_ascii=False),
         }
 

@@ -48,6 +48,18 @@ _OPTIONS = [
     click.option("--signature", type=_JSON_FILE, help="JSON that declares or corrects the inputs."),
     click.option("--method", help="What answers by default, such as predict_proba."),
     click.option("--predictor", metavar="MODULE.CLASS", help="[default: the one in predictor.py]"),
+    click.option(
+        "--task",
+        type=click.Choice(["embed", "rerank", "generate"]),
+        help="Of a Hugging Face model. [default: as its config says]",
+    ),
+    click.option("--trust-remote-code", is_flag=True, help="Run the code that comes with it."),
+    click.option(
+        "--image-prefix",
+        metavar="URI[=URL]",
+        multiple=True,
+        help="Callers may name images under it. The URL is where it is: file, http or https.",
+    ),
     click.option("--explanation-spec", type=_JSON_FILE, help="Vertex's explanationSpec, as JSON."),
     click.option("--command", metavar="LINE", help="Start your own server, in the folder, so."),
     click.option("--container-spec", type=_JSON_FILE, help="Vertex's containerSpec, as JSON."),
@@ -59,7 +71,10 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(location: str, model: str | None, examples: str | None, **options: Any) -> None:
-        flags = {name: options.pop(name) for name in ("method", "predictor")}
+        flags = {name: options.pop(name) for name in ("method", "predictor", "task")}
+        flags["trustRemoteCode"] = options.pop("trust_remote_code")
+        prefixes = (each.partition("=") for each in options.pop("image_prefix"))
+        flags["imagePrefixes"] = {prefix: place or prefix for prefix, _, place in prefixes}
         declared = _read_object(options.pop("signature"), "--signature")
         container_spec = _read_object(options.pop("container_spec"), "--container-spec")
         if line := options.pop("command"):

@@ -1,5 +1,6 @@
 """Sending local files to the command's staging bucket."""
 
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ _CHUNK_BYTES = 1 << 20
 def uri_of(client: Client, source: str) -> str:
     """A local file or folder is uploaded, to have one."""
     if "://" in source:
-        return source
+        return re.sub("^huggingface://", "hf://", source)
     if not (path := Path(source).expanduser()).exists():
         raise click.ClickException(f"{path} does not exist.")
     folder = path if path.is_dir() else path.parent

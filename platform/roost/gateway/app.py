@@ -7,7 +7,7 @@ import orjson
 from endpoints import metrics, staging
 from endpoints.errors import ApiError, Code, invalid
 from endpoints.policies.access import Action, authorise
-from roost.gateway import statuses
+from roost.gateway import lindorm, statuses
 from roost.gateway.bodies import BodyReader, chunks_of
 from roost.gateway.calls import new_request_id
 from roost.gateway.dispatcher import Dispatcher
@@ -28,7 +28,7 @@ from roost.gateway.inference import Inference, malformed, send_whole
 from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 from roost.gateway.targets import Errors, parse_target
 
-_OF_CONTROL = ("addresses", "audit", "keys", "projects", "signInLinks", "users", "workers")
+_OF_CONTROL = ("addresses", "ai", "audit", "keys", "projects", "signInLinks", "users", "workers")
 """Under /v1."""
 
 _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
@@ -57,7 +57,10 @@ class GatewayApp:
                 message["headers"] = [*message["headers"], own_id]
             await send(message)
 
-        await self._answer(scope, receive, send_with_id)
+        if scope["path"].startswith(lindorm.PREFIX):
+            await self._answer(scope, *await lindorm.adapted(scope, receive, send_with_id))
+        else:
+            await self._answer(scope, receive, send_with_id)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = dict(scope["headers"]), scope["path"]
@@ -87,7 +90,10 @@ class GatewayApp:
                     scope, await self._control_bodies.read(receive, headers), send
                 )
         except ApiError as error:
-            await send_whole(send, error_reply(error))
+            is_lindorm = path.startswith(lindorm.PREFIX)
+            await send_whole(
+                send, error_reply(error, Errors.LINDORM if is_lindorm else Errors.STATUS)
+            )
         except Disconnected:
             pass
 
@@ -101,10 +107,15 @@ class GatewayApp:
         if dispatcher.monitor and path == dispatcher.options.monitoring_path:
             return 200, _METRICS, dispatcher.monitor.render()
         if path == "/v2/repository/index":
-            routes = dispatcher.directory.visible(dispatcher.grant_of(headers))
+            routes = list(dispatcher.directory.visible(dispatcher.grant_of(headers)))
             return 200, JSON, orjson.dumps(statuses.repository_index(routes))
         if path.startswith("/v2/"):
             return error_reply(ApiError(Code.NOT_FOUND, f"Roost has no {path[:200]}."), Errors.TEXT)
+        if path.endswith("/v1/models") and not dispatcher.options.all_public:
+            routes = list(dispatcher.directory.visible(grant := dispatcher.grant_of(headers)))
+            if not (routes or grant):
+                authorise(None, Action.GET_ENDPOINT)
+            return 200, JSON, orjson.dumps(statuses.openai_models(routes))
         if path == "/v1/models":
             return error_reply(invalid("Missing model name in request."), Errors.TEXT)
         if path.startswith("/v1/") and path.split("/")[2] not in _OF_CONTROL:

@@ -112,7 +112,7 @@ def missing(target: Target) -> ApiError:
     name, version = target.endpoint_id[:200], (target.version or target.label)[:200]
     if target.name:
         return not_found(f"Endpoint {target.name}")
-    if target.verb.startswith("oip"):
+    if not target.verb.startswith("tfserving"):
         return not_found(f"Version {version} of model {name}" if version else f"Model {name}")
     if target.verb.endswith(("status", "Status")):
         which = f"version {target.version}" if target.version else "any versions"
@@ -124,6 +124,8 @@ def missing(target: Target) -> ApiError:
 def without_traffic(target: Target) -> ApiError:
     if target.verb.startswith("tfserving"):
         return missing(target)
+    if target.verb == "lindorm.infer":
+        return failed_precondition(f"Model {target.endpoint_id} is not READY: see its status.")
     return failed_precondition(
         f"No deployed model takes traffic on {target.name or target.endpoint_id}."
     )

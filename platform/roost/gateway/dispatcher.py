@@ -141,7 +141,7 @@ class Dispatcher:
         watch = route.watch if target.verb in WATCHED and not is_replay else None
         return Ticket(
             target,
-            head_for_replica(target, headers, pairs),
+            head_for_replica(target, headers, pairs, row.lindorm),
             [pinned] * 100 if pinned else by_percent,
             timeout_s,
             by_id,

@@ -20,7 +20,11 @@ class _Request(msgspec.Struct, rename="camel"):
 
 
 def is_wrapped(target: Target) -> bool:
-    return target.errors is Errors.STATUS and target.verb in ("rawPredict", *_STREAMED)
+    return (
+        target.errors is Errors.STATUS
+        and bool(target.name)
+        and target.verb in ("rawPredict", *_STREAMED)
+    )
 
 
 def unwrap(target: Target, body: bytes) -> HttpBody:

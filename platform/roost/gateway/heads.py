@@ -9,7 +9,7 @@ from endpoints.policies import passes
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.envelopes import is_wrapped
 from roost.gateway.http import Ticket
-from roost.gateway.targets import parse_target
+from roost.gateway.targets import IN_THE_BODY, parse_target
 
 HEAD_END = b"\r\n\r\n"
 MAX_PLAIN_HEAD_BYTES = 4096
@@ -71,6 +71,8 @@ class PlainHeads(dict[bytes, PlainHead | None]):
                 and target.http_method == method
                 and (target.verb == "invoke" or (method == "POST" and size > 0))
                 and not is_wrapped(target)
+                and target.endpoint_id != IN_THE_BODY
+                and b"pretty" not in head.url.partition(b"?")[2]
                 and passes.MARK not in raw  # It would outlive its expiry here.
                 and head.complete
                 and head.keeps_alive

@@ -52,7 +52,13 @@ def request_id_in(headers: RequestHeaders) -> bytes:
 
 
 def credentials_of(headers: RequestHeaders) -> bytes:
-    return headers.get(b"authorization") or headers.get(b"x-goog-api-key") or b""
+    # Lindorm's password comes first, since its clients send a dummy bearer token beside it.
+    return (
+        headers.get(b"x-ld-sk")
+        or headers.get(b"authorization")
+        or headers.get(b"x-goog-api-key")
+        or b""
+    )
 
 
 class Headers:
@@ -83,7 +89,8 @@ Respond = Callable[[int, Headers, bytes], None]
 
 def error_reply(error: ApiError, form: Errors = Errors.STATUS) -> Reply:
     status = error.http_status
-    body = {"error": error.message} if form is Errors.TEXT else error.to_json()
+    body = error.to_lindorm() if form is Errors.LINDORM else error.to_json()
+    body = {"error": error.message} if form is Errors.TEXT else body
     return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps(body)
 
 

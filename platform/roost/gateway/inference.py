@@ -13,8 +13,9 @@ from roost.gateway import envelopes, statuses
 from roost.gateway.bodies import BodyReader
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.http import JSON, Headers, Receive, Reply, Scope, Send
+from roost.gateway.peeking import model_in
 from roost.gateway.replies import Answer, CutShort
-from roost.gateway.targets import Target
+from roost.gateway.targets import IN_THE_BODY, Target
 
 _AS_SENT = ("invoke", "chat")
 _UNBUFFERED = (b"x-accel-buffering", b"no")  # For a proxy in front.
@@ -31,8 +32,11 @@ class Inference:
             if reply := self._without_a_replica(target, scope):
                 await send_whole(send, reply)
                 return
-            dispatcher.admit(target, headers, pairs)
-            body = await self._bodies.read(receive, headers, inflate=target.verb not in _AS_SENT)
+            if is_named := target.endpoint_id != IN_THE_BODY:
+                dispatcher.admit(target, headers, pairs)
+            body = await self._bodies.read(receive, headers, target.verb not in _AS_SENT)
+            if not is_named:
+                target = target._replace(endpoint_id=model_in(body))
             if envelopes.is_wrapped(target):
                 wrapped = envelopes.unwrap(target, body)
                 body, pairs = wrapped.data, None

@@ -79,7 +79,9 @@ class Mirror:
 
     def _repeat(self, call: Call, headers: Headers, reply: bytes) -> None:
         rules, sides = self.row.rules, (self._current, self._candidate)
-        is_json = "json" in headers.media_type and ".grpc." not in call.ticket.target.verb
+        # These two say JSON, and hold protobuf or Base64.
+        is_packed = call.ticket.target.verb.startswith(("tfserving.grpc", "openai.embeddings"))
+        is_json = "json" in headers.media_type and not is_packed
         plainly = not is_json and all(pool.row.is_repeatable for pool in sides)
         replies = {} if plainly else {self._current: reply if is_json else b""}
         is_fair = self._is_idle() or not rules.steps[self.row.step]

@@ -21,6 +21,7 @@ _NOT_FOR_A_MODEL = HOP_BY_HOP | {
     b"cookie",
     b"host",
     b"x-goog-api-key",
+    b"x-ld-sk",
 }
 # A model's reply shares its origin with Roost's own pages.
 _NOT_FROM_A_MODEL = HOP_BY_HOP | {
@@ -40,7 +41,9 @@ _FIELDS = dict.fromkeys(("rawPredict", "streamRawPredict", "invoke", "chat"), _R
 Pairs = Iterable[tuple[bytes, bytes]]
 
 
-def head_for_replica(target: Target, headers: RequestHeaders, pairs: Pairs | None) -> bytes:
+def head_for_replica(
+    target: Target, headers: RequestHeaders, pairs: Pairs | None, lindorm: str
+) -> bytes:
     """`pairs` are the headers with their repeats, from a front that has them."""
     values = (
         headers.get(name, b"")[:256].decode("latin-1")
@@ -49,6 +52,8 @@ def head_for_replica(target: Target, headers: RequestHeaders, pairs: Pairs | Non
     head = CallHead(target.verb, *values)
     if any({*value} & {*"\0\r\n"} for value in head):
         raise ApiError(Code.INVALID_ARGUMENT, "A content type cannot hold a control character.")
+    if target.verb == "lindorm.infer":
+        head = head._replace(settings=lindorm)
     if target.verb in ("invoke", "chat"):
         fields = b"".join(
             b"%s: %s\r\n" % pair for pair in _without(pairs or headers.items(), _NOT_FOR_A_MODEL)

@@ -13,6 +13,22 @@ class _Named(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Named).decode
 
 
+class _Model(msgspec.Struct):
+    model: str
+
+
+_decode_model = msgspec.json.Decoder(_Model).decode
+
+
+def model_in(body: bytes) -> str:
+    try:
+        return _decode_model(body).model
+    except (RecursionError, ValueError) as error:
+        raise invalid(
+            f'The body must be JSON with an endpoint\'s id as "model": {error}.'
+        ) from None
+
+
 def deployed_model_id_in(body: bytes) -> str:
     """Empty if there is none. A body that cannot be read is left for a replica to describe."""
     if b"deployedModelId" not in body and b"deployed_model_id" not in body:

@@ -59,6 +59,9 @@ class EndpointRow(NamedTuple):
     deployed: list[DeployedRow]
     rollout: RolloutRow | None
     version_states: dict[str, list[str]]
+    lindorm: str
+    """Its settings, as a CallHead has them."""
+    created: int
 
 
 class Changes(NamedTuple):
@@ -121,6 +124,8 @@ def _endpoint_rows(endpoints: QuerySet[Endpoint]) -> Iterator[EndpointRow]:
             deployed[e.pk],
             rollouts.get(e.pk),
             e.version_states,
+            f"{e.lindorm.get('stream_mode', 'off')} {e.lindorm.get('max_batch_size', '')}",
+            int(e.create_time.timestamp()),
         )
 
 

@@ -85,3 +85,11 @@ def repository_index(routes: Iterable[Route]) -> list[Json]:
         for route in routes
         for deployed in route.row.deployed
     ]
+
+
+def openai_models(routes: Iterable[Route]) -> Json:
+    models = [
+        {"id": row.endpoint_id, "object": "model", "created": row.created, "owned_by": row.project}
+        for row in (route.row for route in routes if route.by_percent)
+    ]
+    return {"object": "list", "data": models}

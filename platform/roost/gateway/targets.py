@@ -14,6 +14,7 @@ class Errors(Enum):
     STATUS = "Google's status object"
     VERTEX = "the same, but for a bad instance, which is text"
     TEXT = '{"error": "..."}'
+    LINDORM = "its envelope"
 
 
 class Target(NamedTuple):
@@ -43,6 +44,20 @@ _TFSERVING = re.compile(
 _OPEN_INFERENCE = re.compile(
     r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(infer|ready|config))?/?"
 )
+_LINDORM = re.compile(r"/v1/ai/models/([^/]+)/infer")
+
+IN_THE_BODY = "?"
+"""For an endpoint's id, where the body's `model` has it."""
+
+_BY_BODY = {
+    f"{root}/v1/{path}": verb
+    for root in ("", "/dashscope/compatible-mode")
+    for path, verb in [
+        ("chat/completions", "chat"),
+        ("embeddings", "openai.embeddings"),
+        ("rerank", "openai.rerank"),
+    ]
+} | {"/dashscope/api/v1/services/rerank/text-rerank/text-rerank": "dashscope.rerank"}
 
 
 def parse_target(url: bytes, http_method: str) -> Target | None:
@@ -67,6 +82,10 @@ def parse_target(url: bytes, http_method: str) -> Target | None:
         # Google's generated clients, which send this, know only one form of error.
         errors = Errors.STATUS if b"$alt" in query or b"%24alt" in query else Errors.VERTEX
         return Target(found[3], found[4] or "chat", errors, name=found[1], project=found[2])
+    if found := _LINDORM.fullmatch(path):
+        return Target(unquote(found[1]), "lindorm.infer", Errors.LINDORM)
+    if path in _BY_BODY:  # OpenAI's clients read Google's status object as one of their own errors.
+        return Target(IN_THE_BODY, _BY_BODY[path], Errors.STATUS, path=path)
     if found := _TFSERVING.fullmatch(path):
         name, version, label, call, metadata = found.groups("")
         return Target(

@@ -27,7 +27,7 @@ def test_every_route_of_control_is_described_and_every_described_route_exists():
             assert all(hasattr(view.cls, method) for method in methods), template
             reached.add(view)
     assert reached == {pattern.callback for pattern in urlpatterns}
-    assert all(path.startswith(("/v2", "/metrics", "/healthz")) for path in others)
+    assert all(path.startswith(("/v2", "/v1/models", "/healthz")) for path in others)
 
 
 def test_schemathesis_finds_no_reply_that_the_document_does_not_allow(

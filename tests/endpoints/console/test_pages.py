@@ -1,5 +1,6 @@
 """Who may see and do what, and what each page costs."""
 
+import json
 import re
 from datetime import timedelta
 
@@ -10,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import resolve
 
 from endpoints.console.urls import urlpatterns
-from endpoints.models import Key, Operation, Rollout, SignInLink, Worker
+from endpoints.models import Key, Operation, Rollout, SignInLink, Version, Worker
 from endpoints.services import keys, users
 from tests.support.installation import PARENT
 
@@ -187,3 +188,21 @@ def test_a_pass_does_only_what_it_was_issued_for(api, names):
         [401] * 5,
         [401] * 5,
     ]
+
+
+def test_a_form_that_is_out_of_date_changes_nothing(api, names):
+    admin, url = signed_in(api.token), f"/console/{E}/settings"
+    form = json.loads(re.search(r"hx-vals='(.*?)'", admin.get(url).text)[1])
+    form |= {"display_name": "e", "timeout_s": 60, "request_log_days": 7, "public": "on"}
+    assert [admin.post(url, form).status_code for _ in range(2)] == [302, 409]
+
+
+def test_a_caller_sees_none_of_the_training_values(api, names):
+    inputs = [{"name": "email", "dtype": "string", "categories": ["ann@example.com"]}]
+    Version.objects.update(signature={"layout": "columns", "inputs": inputs, "methods": {}})
+    caller = signed_in(keys.create("k", **SCOPES["caller"])[1])
+    for url in (f"/console/{E}", f"/console/{E}/try"):
+        assert ["ann@" in each.get(url).text for each in (caller, signed_in(api.token))] == [
+            False,
+            True,
+        ]

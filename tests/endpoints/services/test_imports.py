@@ -3,9 +3,10 @@ from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
+from django.test import Client
 from django.utils import timezone
 
-from endpoints import artifacts, staging
+from endpoints import artifacts, batch_files, staging
 from endpoints.errors import ApiError
 from endpoints.models import Endpoint, LogLine, Operation, Version, Worker
 from endpoints.services import fleet, imports, tasks
@@ -90,3 +91,32 @@ def test_an_import_removes_only_the_upload_that_it_took(api):
         stage("roost-uploads", name)
     api.upload("m", artifactUri="gs://roost-uploads/mine/x")
     assert [found.name for found in staging.objects_in("roost-uploads", "")] == ["mine/y"]
+
+
+def test_an_old_upload_goes_unless_work_still_needs_it(api, monkeypatch):
+    monkeypatch.setattr(staging, "ABANDONED_AFTER", timedelta(0))
+    for name in ("needed/x", "abandoned/x"):
+        stage("roost-uploads", name)
+    api.start_upload("m", artifactUri="gs://roost-uploads/needed")
+    imports.collect_garbage()
+    assert [found.name for found in staging.objects_in("roost-uploads", "")] == ["needed/x"]
+
+
+def test_a_resumable_upload_bears_repeats_even_of_its_end(api):
+    url = api.send("POST", "/upload/storage/v1/b/b/o?uploadType=resumable&name=n", {})["Location"]
+
+    def put(span, content):
+        headers = {"Authorization": f"Bearer {api.token}", "Content-Range": f"bytes {span}"}
+        return Client().put(url, content, headers=headers).status_code
+
+    parts = [("0-2/*", b"abc"), ("1-3/*", b"bcd"), ("4-4/5", b"e"), ("4-4/5", b"e"), ("*/5", b"")]
+    assert [put(*part) for part in parts] == [308, 308, 200, 200, 200]
+    assert b"".join(staging.read(staging.find_object("b", "n"), 0, 5)) == b"abcde"
+
+
+def test_a_jobs_folder_is_read_without_what_tools_left_in_it(api, tmp_path):
+    for name in ("a.jsonl", "_SUCCESS", "_temporary/0/b.jsonl", ".ipynb_checkpoints/a.jsonl"):
+        (file := tmp_path / "_rows" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    ((found, _),) = batch_files.gather([f"file://{tmp_path}/_rows"])
+    assert found.endswith("_rows/a.jsonl")
