@@ -17,6 +17,7 @@ from tests.benchmarks import (
     grpc_predict,
     invoke,
     scale,
+    texts,
     throughput,
 )
 from tests.benchmarks.throughput import LOADS
@@ -139,6 +140,15 @@ def beside_pandas(folder, options):
     print()
 
 
+def beside_infinity(folder, options):
+    head("Model", "Load", "Roost, texts /s", "Peer", "Ratio")
+    with Installation(folder / "texts") as roost:
+        encoders = list(texts.encoders(roost, folder, options.seconds, options.rounds))
+        for *labels, ours, theirs in [*encoders, texts.generation(roost, options.rounds)]:
+            row(*labels, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x")
+    print()
+
+
 def at_rest(folder, options):
     head("What", "Measured")
     for label, figure in footprint.measure(folder):
@@ -170,6 +180,7 @@ TABLES = {
     "invoke": beside_direct_calls,
     "grpc": beside_grpcio,
     "batches": beside_pandas,
+    "texts": beside_infinity,
     "footprint": at_rest,
     "scale": at_scale,
     "console": each_page,
