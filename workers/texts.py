@@ -3,7 +3,7 @@
 task      inputs                               outputs
 embed     content: a text, or a `Pictured`     embedding, tokens, truncated
 rerank    query, text                          score, tokens, truncated
-generate  prompt: a text, or a `Prompt`        text, or for a `Prompt` an iterator of `Piece`s
+generate  prompt: a `Prompt`                   pieces: an iterator of `Piece`
 """
 
 from typing import Annotated, Any, Literal, NamedTuple

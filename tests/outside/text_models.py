@@ -21,6 +21,13 @@ paths = {name: snapshot_download(repository) for name, repository in ASKED["hub"
 
 answers["embed"] = SentenceTransformer(paths["embed"]).encode(TEXTS).tolist()
 answers["rerank"] = CrossEncoder(paths["rerank"]).predict([(TEXTS[0], t) for t in TEXTS]).tolist()
+long_pairs = [
+    ("hen, " * 401, "fox. " * 400),
+    ("hen, " * 400, "fox. " * 401),
+    ("hen, " * 400, "fox"),
+]
+scores = CrossEncoder(paths["rerank"]).predict(long_pairs).tolist()
+answers["long_pairs"] = {"pairs": long_pairs, "scores": scores}
 
 # Its own limit is below that of its positions, and it has a prompt, CLS pooling and a dense layer.
 words = transformers.AutoTokenizer.from_pretrained(paths["embed"])

@@ -14,7 +14,7 @@ TEXTS = [
     " ".join(f"The ledger has entry number {number}." for number in range(120)),
 ]
 PROMPTS = [
-    "Describe a hen house.",
+    "Describe a hen house. " + "It stands by the old barn. " * 45,
     "Repeat exactly: 🐔🥚 닭은 홰에 오른다",
     "Translate into German: The hens sleep in the barn, and the fox can't get in.",
 ]

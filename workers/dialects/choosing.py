@@ -10,7 +10,7 @@ from workers.dialects.base import Decode, Decoded, Describing, Dialect, Part, Se
 from workers.dialects.passthrough import InstancesDialect, WholeBodyDialect
 from workers.dialects.tfserving.predict import PredictDialect
 from workers.dialects.vertex import VertexDialect, for_json
-from workers.errors import NoSuchRoute
+from workers.errors import BadRequest, NoSuchRoute
 from workers.link import PLAINLY, CallHead
 from workers.signature import Signature
 from workers.tensors import Rows, Tensors, as_batch, count_rows
@@ -54,6 +54,10 @@ def dialect_for(signature: Signature, head: CallHead, served: Served | None = No
         text = import_module("workers.dialects.text")
         if own := cast(Dialect | None, text.dialect_for(signature, head, served or Served())):
             return own
+    if signature.task == "generate" and not re.search("metadata|config", head.verb, re.IGNORECASE):
+        raise BadRequest(
+            "A model that generates text takes JSON, in Vertex's, OpenAI's or Lindorm's API"
+        )
     if head.verb in _BY_VERB:
         module, _, name = _BY_VERB[head.verb].rpartition(".")
         kind = getattr(import_module(f"workers.dialects.{module}"), name)

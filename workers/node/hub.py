@@ -9,18 +9,29 @@ from urllib.parse import unquote
 from endpoints import artifacts
 from endpoints.errors import invalid
 from endpoints.names import is_model_file
-from workers.errors import summarise
+from workers.errors import Unservable, summarise
+from workers.orders import Source
 
 _REPOSITORY = re.compile(r"hf://(?!(?:datasets|spaces)/)([\w.-]+(?:/[\w.-]+)?)(?:@([\w.%-]+))?/?")
 _OTHER_FORMATS = (".gguf", ".h5", ".mlmodel", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 _OTHER_FOLDERS = ("coreml", "onnx", "openvino", "original", "runs")
+_RUN_CODE = ("MLmodel", "predictor.py", "requirements.txt")
+_ONLY_DATA = ("huggingface", "lightgbm", "onnx", "xgboost", "xgboost-binary")
+
+
+def refuse_code(source: Source) -> None:
+    if source.format not in _ONLY_DATA:
+        raise Unservable(
+            f"Loading {source.file} can run its author's code. If you trust it, deploy it with "
+            "--trust-remote-code."
+        )
 
 
 def is_repository(uri: str) -> bool:
     return bool(_REPOSITORY.fullmatch(uri))
 
 
-def fetch(uri: str, folder: Path) -> str:
+def fetch(uri: str, folder: Path, trusts_code: bool) -> str:
     """Returns the URI with its commit."""
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     import huggingface_hub as hub
@@ -29,7 +40,7 @@ def fetch(uri: str, folder: Path) -> str:
     try:
         info = hub.model_info(name, revision=unquote(revision) or None, files_metadata=True)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-        files = needed(list(sizes))
+        files = needed([name for name in sizes if trusts_code or name not in _RUN_CODE])
         if (
             len(files) > artifacts.MAX_FILES
             or sum(map(sizes.__getitem__, files)) > artifacts.MAX_BYTES

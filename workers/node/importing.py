@@ -50,19 +50,21 @@ def import_artifact(request: dict[str, Any], scratch: Path, node: Node) -> Impor
     artifact, plan, probes = (scratch / name for name in ("artifact", "plan", "probes"))
     uri, pinned = request["artifact_uri"], {}
     if hub.is_repository(uri):
-        pinned["artifact_uri"] = hub.fetch(uri, artifact)
+        pinned["artifact_uri"] = hub.fetch(uri, artifact, declaration.trust_remote_code)
     elif uri:
         artifacts.fetch(uri, artifact)
     container_spec = request.get("container_spec", {})
     try:
-        if containers.has_server(container_spec):
+        if containers.has_server(container_spec):  # Its command is the admin's own word.
             facts = _describe_server(artifact, containers.own_image(container_spec))
             return Imported(
-                artifact, None, facts | {"explanation_spec": to_builtins(explanation_spec)}
+                artifact, None, facts | pinned | {"explanation_spec": to_builtins(explanation_spec)}
             )
         source, saved_with, listed, stated = survey(
             artifact, declaration, containers.framework(container_spec)
         )
+        if pinned and not declaration.trust_remote_code:
+            hub.refuse_code(source)
         examples = _fetch_examples(request.get("examples_uri"), scratch, node)
         own = environments.own_libraries()
         requirements = needs.requirements_for(source.format, saved_with, listed, own)

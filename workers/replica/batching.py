@@ -2,8 +2,9 @@
 
 import time
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
+from itertools import accumulate, takewhile
 from typing import Any, NamedTuple, cast
 
 from workers.dialects.base import Dialect, Typed
@@ -147,6 +148,7 @@ class Batcher:
         self._free_sizes = any(None in field.shape for view in views for field in view.inputs)
         self._merge_rows = (signature.max_rows or MERGE_ROWS) if self._independent else 0
         self._slice_rows = signature.max_rows or SLICE_ROWS
+        self._weighs = signature.task is not None and self._independent
 
     def choose(self, waiting: list[Job], most_rows: int = WHOLE) -> tuple[list[Job], list[Job]]:
         """The oldest job with those that may join it, and the rest in their order."""
@@ -154,7 +156,8 @@ class Batcher:
         batch, rest = [first], []
         if (room := min(self._merge_rows, most_rows) - first.rows) <= 0:
             return batch, others
-        for job in others:
+        reach = self._within_a_call(waiting) - 1 if self._weighs else len(others)
+        for job in others[:reach]:
             if (
                 job.rows <= room
                 and job.method == first.method
@@ -165,7 +168,15 @@ class Batcher:
                 room -= job.rows
             else:
                 rest.append(job)
-        return batch, rest
+        return batch, rest + others[reach:]
+
+    def _within_a_call(self, waiting: list[Job]) -> int:
+        """How many of the oldest jobs."""
+        weights = (
+            1 if type(job) is LongJob else sum(self._runtime.weigh(job.tensors()))
+            for job in waiting
+        )
+        return _fitting(weights)
 
     def run(self, batch: list[Job]) -> list[Result]:
         """A result for each job. One job's fault never reaches another."""
@@ -193,9 +204,11 @@ class Batcher:
             if job.chunks is not None:
                 return _next_of(job.chunks)
             inputs, start, rows = job.tensors(), 0, job.rows
-            if WHOLE > rows > self._slice_rows and self._independent:
-                start = len(job.slices) * self._slice_rows
+            if self._weighs or (WHOLE > rows > self._slice_rows and self._independent):
+                start = sum(map(count_rows, job.slices))
                 inputs = take_rows(inputs, start, start + self._slice_rows)
+                if self._weighs:
+                    inputs = take_rows(inputs, 0, _fitting(self._runtime.weigh(inputs)))
                 rows = count_rows(inputs)
             try:
                 outputs = self._runtime.run(job.method, inputs)
@@ -224,7 +237,7 @@ class Batcher:
     def _gather(self, job: Job, outputs: Tensors, rows: int) -> Result:
         _check_size(outputs, job.rows / rows)
         job.slices += (outputs,)
-        if len(job.slices) * self._slice_rows < job.rows:
+        if sum(map(count_rows, job.slices)) < job.rows:
             return None
         return cast(bytes, job.dialect.encode(join_rows(job.slices), [job])[0])
 
@@ -239,6 +252,11 @@ class Batcher:
         elif job.rows == 1 and signature.layout != "body":
             where = locate(signature, 0)
         return Failure(400, f"{where}: the model refused it ({summarise(error)})", error)
+
+
+def _fitting(weights: Iterable[float]) -> int:
+    """How many of the first make up one call, and at least one."""
+    return max(1, sum(1 for _ in takewhile(lambda total: total <= 1, accumulate(weights))))
 
 
 def _next_of(chunks: Iterator[bytes | None]) -> Result:

@@ -26,6 +26,10 @@ class Runtime(ABC):
     def run(self, method: str, inputs: Tensors) -> Tensors:
         """Answer every row, or raise as the library does. Must not change `inputs`."""
 
+    def weigh(self, inputs: Tensors) -> list[float]:
+        """For a text model, whose rows differ widely in cost: each one's share of a call."""
+        raise NotImplementedError
+
     def differentiate(self, method: str, output: str, names: Sequence[str]) -> Gradients:
         """How to get the gradients of an output by these inputs."""
         raise NotImplementedError

@@ -5,16 +5,20 @@ import gzip
 import json
 import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.environments import environment_with, run_outside
 from tests.support.texts import ASKED, HUB, TEXTS
+from workers.errors import Unservable
 from workers.node import hub
+from workers.orders import Source
 from workers.runtimes.text import packing
 
 
@@ -105,6 +109,28 @@ def test_reranking_has_the_cross_encoders_scores_and_order(text_roost, answers):
     assert [each["index"] for each in results] == order[:3]
 
 
+def test_a_long_query_gets_the_same_score_and_takes_little_memory(text_roost, answers):
+    pairs, scores = answers["long_pairs"].values()
+    np.testing.assert_allclose(text_roost.predict("rerank", pairs), scores, atol=1e-4)
+    assert text_roost.predict("rerank", [["." * 100_000] * 2])
+    assert psutil.Process(text_roost.replicas("rerank", "pid")[0]).memory_info().rss < 1 << 30
+
+
+def test_a_large_request_lets_others_in_between(text_roost, answers):
+    with ThreadPoolExecutor() as threads:
+        large = threads.submit(text_roost.predict, "embed", TEXTS[4:] * 130)
+        time.sleep(0.5)
+        assert_close(text_roost.predict("embed", TEXTS[:1]), answers["embed"][:1])
+        assert not large.done()
+    assert_close(large.result(), answers["embed"][4:] * 130)
+
+
+def test_a_pickle_from_the_hub_needs_trust():
+    hub.refuse_code(Source("model.onnx", "onnx"))
+    with pytest.raises(Unservable, match="--trust-remote-code"):
+        hub.refuse_code(Source("model.pkl", "pickle"))
+
+
 def test_images_and_texts_in_both_forms(text_roost, built, answers, tmp_path):
     (allowed := tmp_path / "allowed").mkdir()
     for folder in (allowed, tmp_path):
@@ -185,7 +211,7 @@ def test_update_config(text_roost):
 def test_a_models_own_code_does_not_run_unless_it_is_trusted(text_roost, built, tmp_path):
     folder = shutil.copytree(built / "bert", tmp_path / "model")
     config = json.loads((folder / "config.json").read_text()) | {
-        "auto_map": {"AutoModel": "own.Model"}
+        "auto_map": {"AutoModel": "own.OwnModel"}
     }
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

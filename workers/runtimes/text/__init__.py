@@ -37,7 +37,10 @@ def _refuse_own_code(folder: Path) -> None:
     own = [m["type"] for m in modules if not m["type"].startswith("sentence_transformers.")]
     if (config := folder / "config.json").exists():
         settings = json.loads(config.read_bytes())
-        own += [str(name) for name in settings.get("auto_map", {}).values()]
+        # Many a model has since been taken into transformers, which then needs none of its code.
+        classes = [*settings.get("auto_map", {}).values()]
+        names = (str(each).rpartition(".")[2] for each in classes)
+        own += [name for name in names if not hasattr(import_module("transformers"), name)]
     if own:
         raise Unservable(
             f"The model has code of its own ({own[0][:100]}). If you trust it, deploy it with "

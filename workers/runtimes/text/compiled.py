@@ -1,5 +1,6 @@
 """An encoder as one ONNX graph, from tokens to its answer, with the tokenizer that feeds it."""
 
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from msgspec import Struct, json
 
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.onnx import open_session
-from workers.runtimes.text.packing import packs
+from workers.runtimes.text.packing import clipped, packs, weights
 from workers.signature import Signature
 from workers.tensors import Tensors
 from workers.texts import check_lengths
@@ -25,6 +26,7 @@ class Settings(Struct):
     """By method, what goes before each text."""
     max_tokens: int
     pad_id: int
+    parameters: int
 
 
 class CompiledEncoder(LibraryRuntime):
@@ -37,10 +39,13 @@ class CompiledEncoder(LibraryRuntime):
         self._settings = json.decode((folder / "settings.json").read_bytes(), type=Settings)
         self.signature = self._settings.signature
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
+        self._whole = copy(self._tokenizer) if self.signature.task == "rerank" else None
         self._tokenizer.enable_truncation(self._settings.max_tokens)
         self.model = open_session(folder / "model.onnx", threads)
         self._inputs = [each.name for each in self.model.get_inputs()]
+
+    def weigh(self, inputs: Tensors) -> list[float]:
+        return weights(inputs, self._settings.parameters, self._settings.max_tokens)
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
         check_lengths(inputs)
@@ -51,6 +56,7 @@ class CompiledEncoder(LibraryRuntime):
         else:
             pairs = zip(inputs["query"], inputs["text"], strict=True)
             name, texts = "score", [(prompt + query, text) for query, text in pairs]
+            texts = clipped(texts, self._whole, self._settings.max_tokens)
         encodings = self._tokenizer.encode_batch_fast(texts)
         lengths = list(map(len, encodings))
         order, answers = [], []

@@ -69,9 +69,13 @@ def _export(library: Any, folder: Path) -> None:
         opset_version=17,
         dynamo=False,
     )
-    model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    library.whole_tokenizer().save(str(folder / "tokenizer.json"))
     settings = compiled.Settings(
-        library.signature, library.prompts, model.max_seq_length, model.tokenizer.pad_token_id
+        library.signature,
+        library.prompts,
+        model.max_seq_length,
+        model.tokenizer.pad_token_id,
+        library.parameters,
     )
     (folder / "settings.json").write_bytes(json.encode(settings))
 

@@ -5,6 +5,7 @@ its loop is replaced, by one that shares each forward pass.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,10 @@ from torch.nn.functional import pad
 from transformers import DynamicCache, EncoderDecoderCache
 
 MAX_SEQUENCES = 16
+MAX_CACHED_TOKENS = 32_768
+"""Counting padding, and what each sequence may yet add. One sequence alone may have more."""
+
+PROMPT_TOKENS_A_STEP = 256
 
 
 @dataclass(eq=False)
@@ -25,6 +30,10 @@ class Sequence:
     has_ended: bool = False
     """Its reader may set this too."""
     error: Exception | None = None
+
+    @property
+    def most_tokens(self) -> int:
+        return int(self.prompt.shape[1] + self.options["max_new_tokens"])
 
 
 @dataclass(eq=False)
@@ -81,26 +90,49 @@ class Decoder:
         self._model = model
         self._has_encoder = model.config.is_encoder_decoder
         self.waiting: deque[Sequence] = deque()
+        self._reading: Iterator[bool] | None = None
+        self._has_just_read = False
         self._running: list[_Running] = []
         self._past: list[_Padded] = []
         """The decoder's cache, and then the encoder's outputs and cache if there is one."""
         self._cache: Any = None
         """The same as transformers has it, for as long as no sequence joins or leaves."""
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.waiting or self._running)
+
     def step(self) -> None:
-        """Admit one sequence, or else give every one its next token."""
+        """Read some of the next prompt, or else give every sequence its next token."""
         with torch.inference_mode():
             self._let_go()
-            if self.waiting and len(self._running) < MAX_SEQUENCES:
-                concerned, work = [self.waiting[0]], self._admit
-            else:
-                concerned, work = [each.sequence for each in self._running], self._advance
+            reads = self._has_room() and not (self._has_just_read and self._running)
+            concerned = [self.waiting[0]] if reads else [each.sequence for each in self._running]
             try:
-                if concerned:
-                    work()
+                if reads:
+                    self._reading = self._reading or self._admit(self.waiting[0])
+                    if not next(self._reading, False):
+                        self._stop_reading()
+                elif concerned:
+                    self._advance()
             except Exception as error:
                 for sequence in concerned:
                     sequence.error, sequence.has_ended = error, True
+            # A long prompt takes turns with those that are running.
+            self._has_just_read = reads and self._reading is not None
+
+    def _stop_reading(self) -> None:
+        self.waiting.popleft()
+        self._reading = None
+
+    def _has_room(self) -> bool:
+        while self.waiting and self.waiting[0].has_ended:
+            self._stop_reading()
+        if not (self.waiting and self._running):
+            return bool(self.waiting)
+        together = [self.waiting[0], *(each.sequence for each in self._running)]
+        longest = max(each.most_tokens for each in together)
+        return len(together) <= MAX_SEQUENCES and len(together) * longest <= MAX_CACHED_TOKENS
 
     def _settle(self) -> None:
         if self._cache is not None:
@@ -116,9 +148,8 @@ class Decoder:
                 past.keep(rows)
             self._past = self._past if rows else []
 
-    def _admit(self) -> None:
-        if (sequence := self.waiting.popleft()).has_ended:
-            return
+    def _admit(self, sequence: Sequence) -> Iterator[bool]:
+        """It yields after each part of a long prompt."""
 
         def prepared(
             _: Any,
@@ -148,7 +179,12 @@ class Decoder:
             ]
         else:
             last_only = {"logits_to_keep": 1} if "logits_to_keep" in rest else {}
-            output = self._model(running.ids, use_cache=True, **last_only)
+            cache = None
+            for part in running.ids.split(PROMPT_TOKENS_A_STEP, dim=1):
+                if cache is not None:
+                    yield True
+                output = self._model(part, past_key_values=cache, use_cache=True, **last_only)
+                cache = output.past_key_values
             past = [_Padded(_tensors_of(output.past_key_values), running.ids.shape[1])]
         running.choose(output.logits[:, -1])
         self._settle()

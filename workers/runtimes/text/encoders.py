@@ -1,5 +1,6 @@
 """Embedding and reranking by sentence-transformers, whose answers are the ones to give."""
 
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,10 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from workers.errors import BadRequest, Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.text import compiling, images
-from workers.runtimes.text.packing import MAX_ROWS, packs
+from workers.runtimes.text.packing import MAX_ROWS, clipped, packs, weights
 from workers.signature import Field, Signature
 from workers.tensors import Array, Tensors
 from workers.texts import Pictured, check_lengths
-
-IMAGES_AT_ONCE = 8
 
 
 class _Encoder(LibraryRuntime):
@@ -30,6 +29,22 @@ class _Encoder(LibraryRuntime):
         prompts = {name: prompt or "" for name, prompt in self.model.prompts.items()}
         self.prompts = prompts | {"predict": prompts.get(self.model.default_prompt_name, "")}
         self.takes_images = "image" in self.model.modalities
+        self.parameters = sum(
+            weight.numel()
+            for layer in self.model.modules()
+            if not isinstance(layer, torch.nn.Embedding)
+            for weight in layer.parameters(recurse=False)
+        )
+
+    def whole_tokenizer(self) -> Any:
+        """One that neither truncates nor pads."""
+        tokenizer = copy(self.model.tokenizer.backend_tokenizer)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    def weigh(self, inputs: Tensors) -> list[float]:
+        return weights(inputs, self.parameters, self.model.max_seq_length)
 
     def _describe(self, task: Any, inputs: list[str], output: Field) -> None:
         outputs = output, Field("tokens", "int64"), Field("truncated", "bool")
@@ -92,10 +107,8 @@ class Embedder(_Encoder):
         pictured = [at for at, each in enumerate(contents) if type(each) is Pictured]
         if pictured and not self.takes_images:
             raise BadRequest("This model takes no images")
-        for start in range(0, len(pictured), IMAGES_AT_ONCE):
-            some = pictured[start : start + IMAGES_AT_ONCE]
-            opened = [images.open_image(contents[at].image, self.prefixes) for at in some]
-            for at, vector in zip(some, self.model.encode(opened, prompt=""), strict=True):
+        if opened := [images.open_image(contents[at].image, self.prefixes) for at in pictured]:
+            for at, vector in zip(pictured, self.model.encode(opened, prompt=""), strict=True):
                 own = outputs["embedding"][at]
                 own[:] = _unit(_unit(own) + _unit(vector)) if at in texts else vector
         return outputs
@@ -115,6 +128,7 @@ class Reranker(_Encoder):
                 f"The model has {self.model.num_labels} labels, and a reranker has one. To serve a "
                 "classifier, put a predictor.py beside it."
             )
+        self._whole = self.whole_tokenizer()
         self._describe("rerank", ["query", "text"], Field("score", "float32"))
 
     def forward(self, features: dict[str, Any]) -> Any:
@@ -122,6 +136,7 @@ class Reranker(_Encoder):
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
         check_lengths(inputs)
-        pairs = inputs["query"], inputs["text"]
-        scores, counts = self._answer(self.model.predict, self.prompts[method], *pairs)
+        pairs = list(zip(inputs["query"], inputs["text"], strict=True))
+        columns = zip(*clipped(pairs, self._whole, self.model.max_seq_length), strict=True)
+        scores, counts = self._answer(self.model.predict, self.prompts[method], *columns)
         return {"score": scores, **counts}

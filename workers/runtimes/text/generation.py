@@ -1,5 +1,6 @@
 """Text generation by transformers, for causal and encoder-decoder models."""
 
+import re
 import time
 import traceback
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from jinja2 import TemplateError
 
 from workers.errors import BadRequest, summarise
 from workers.runtimes.base import LibraryRuntime
-from workers.runtimes.text.decoding import Decoder, Sequence
+from workers.runtimes.text.decoding import MAX_CACHED_TOKENS, Decoder, Sequence
 from workers.signature import Field, Signature
 from workers.tensors import Tensors, of_objects
 from workers.texts import MAX_TEXT_CHARACTERS, Piece, Prompt
@@ -26,7 +27,11 @@ POLL_S = 0.01
 SHARES_STEPS = ".shares-steps"
 """In the artifact, if its sequences were found to give the same text together as alone."""
 
-_PROBES = ("Name three birds, and say where each of them sleeps at night.", "Hello", "2 + 2 =")
+_PROBES = (
+    "Name three birds, and say where each of them sleeps at night.",
+    "Hens. " * 130,
+    "2 + 2 =",
+)
 
 
 class Generator(LibraryRuntime):
@@ -43,10 +48,10 @@ class Generator(LibraryRuntime):
         )
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **trust)
         transformers.logging.set_verbosity_error()  # Else it advises on every request.
-        stated = (
-            getattr(config, name, None) for name in ("max_position_embeddings", "n_positions")
+        self._config = config.get_text_config()
+        self._context = (
+            getattr(self._config, "max_position_embeddings", 0) or DEFAULT_CONTEXT_TOKENS
         )
-        self._context = next(filter(None, stated), DEFAULT_CONTEXT_TOKENS)
         ends = self.model.generation_config.eos_token_id
         self._ends = set(ends if isinstance(ends, list) else [ends])
         self._decoder = Decoder(self.model) if (folder / SHARES_STEPS).exists() else None
@@ -60,13 +65,7 @@ class Generator(LibraryRuntime):
         )
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
-        if all(type(each) is Prompt for each in inputs["prompt"]):
-            return {"pieces": of_objects([self._start(each) for each in inputs["prompt"]])}
-        prompts = (
-            Prompt(messages=[{"role": "user", "content": text}]) for text in inputs["prompt"]
-        )
-        texts = ["".join(piece.text for piece in self._start(each)) for each in prompts]
-        return {"text": of_objects(texts)}
+        return {"pieces": of_objects([self._start(each) for each in inputs["prompt"]])}
 
     def _start(self, prompt: Prompt) -> Iterator[Piece]:
         """Whatever is wrong with a prompt is raised now, before a stream begins."""
@@ -95,7 +94,10 @@ class Generator(LibraryRuntime):
         if options["do_sample"]:
             sampling = {"temperature": prompt.temperature, "top_p": prompt.top_p}
             options |= {name: float(value) for name, value in sampling.items() if value is not None}
-        return Sequence(ids, options, prompt.seed)
+        sequence, beams = Sequence(ids, options, prompt.seed), options["num_beams"]
+        if beams > 1 and beams * sequence.most_tokens > MAX_CACHED_TOKENS:
+            raise BadRequest(f"The beams may have {MAX_CACHED_TOKENS:,} tokens together")
+        return sequence
 
     def _tokens_of(self, messages: list[dict[str, Any]]) -> list[int]:
         if sum(len(message["content"]) for message in messages) > MAX_TEXT_CHARACTERS:
@@ -120,7 +122,8 @@ class Generator(LibraryRuntime):
         try:
             while True:
                 if seen == len(sequence.tokens) and not sequence.has_ended:
-                    decoder.step() if decoder else time.sleep(POLL_S)
+                    shared = self._decoder
+                    shared.step() if shared and shared.is_busy else time.sleep(POLL_S)
                 has_ended, tokens = sequence.has_ended, list(sequence.tokens)
                 if sequence.error:
                     raise sequence.error
@@ -168,6 +171,8 @@ class Generator(LibraryRuntime):
         layers = transformers.DynamicCache(config=self.model.config).layers
         if any(type(layer) is not transformers.DynamicLayer for layer in layers):
             return "Its cache is not a plain one, so it generates one text at a time."
+        if re.search("longrope|dynamic", str(getattr(self._config, "rope_parameters", ""))):
+            return "Its positions scale with the longest text, so it generates one at a time."
         greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": 8}
         prompts = [Prompt(messages=[{"role": "user", "content": t}], **greedy) for t in _PROBES]  # type: ignore[arg-type]
         alone, together = (list(map(self._sequence_of, prompts)) for _ in range(2))
