@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_cache_path
 
 from endpoints.names import DEFAULT_LOCATION, DEFAULT_PROJECT, Parent
-from roost.cli.client import Client
+from roost.client import Client
 from roost.home import write_private
 
 

@@ -10,9 +10,9 @@ from urllib.parse import quote
 import click
 
 from endpoints.names import UPLOADS_BUCKET
-from roost.cli.client import Client, Json, with_client
 from roost.cli.output import last_part, progress, say, show_json, show_table
 from roost.cli.upload import uri_of
+from roost.client import Client, Json, with_client
 
 POLL_S = 0.1
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet"}

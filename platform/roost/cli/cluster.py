@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from roost.cli.client import Client, with_client
 from roost.cli.output import progress, say, show_json
 from roost.cli.resources import show_list
 from roost.cli.serve import refusals, set_up_process, with_home
+from roost.client import Client, with_client
 
 POLL_S = 0.25
 

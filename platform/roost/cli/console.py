@@ -5,10 +5,10 @@ import webbrowser
 import click
 
 from endpoints.policies.access import Role
-from roost.cli.client import Client, Json, with_client
 from roost.cli.keys import SCOPE_COLUMNS, with_scope
 from roost.cli.output import say, show_json
 from roost.cli.resources import show_list
+from roost.client import Client, Json, with_client
 
 
 def sign_in_link(client: Client) -> str:

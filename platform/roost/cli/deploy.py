@@ -10,7 +10,6 @@ import click
 
 from endpoints.names import DEFAULT_LOCATION, DEFAULT_PROJECT, Parent
 from endpoints.policies.traffic import NEW_MODEL, Split, share_out
-from roost.cli.client import Client, Json, with_client
 from roost.cli.console import sign_in_link
 from roost.cli.importing import (
     Source,
@@ -23,6 +22,7 @@ from roost.cli.importing import (
 from roost.cli.output import last_part, progress, say, show_json
 from roost.cli.scaling import with_scaling
 from roost.cli.traffic import show_deployed_models
+from roost.client import Client, Json, with_client
 from roost.home import Home
 
 

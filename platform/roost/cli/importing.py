@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import click
 
 from endpoints.names import ID
-from roost.cli.client import Client, Failed, Json, Refused
 from roost.cli.output import progress, say
 from roost.cli.upload import uri_of
+from roost.client import Client, Failed, Json, Refused
 
 SHOWN_INPUTS = 8
 

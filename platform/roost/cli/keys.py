@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from endpoints.policies.access import ROLES, Role
-from roost.cli.client import Client, Json, with_client
 from roost.cli.output import say, show_json
 from roost.cli.resources import show_list
+from roost.client import Client, Json, with_client
 
 SCOPE_COLUMNS: dict[str, Callable[[Json], str]] = {
     "NAME": lambda holder: holder["name"],

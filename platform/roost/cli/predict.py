@@ -9,8 +9,8 @@ from urllib.parse import quote
 import click
 
 from roost.cli.bars import show_explanations
-from roost.cli.client import Client, with_client
 from roost.cli.output import say
+from roost.client import Client, with_client
 
 _pin_option = click.option("--deployed-model-id", help="Ask this one, whatever the traffic split.")
 _request_option = click.option(

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from endpoints.policies.differences import Differences, predictions_in
-from roost.cli.client import Client, Json, Refused, with_client
 from roost.cli.importing import Source, version_of, with_source
 from roost.cli.output import progress, say, show_json, show_table
 from roost.cli.resources import show_list
+from roost.client import Client, Json, Refused, with_client
 
 CALLERS = 4
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from roost.cli.client import Client, Json, with_client
 from roost.cli.output import last_part, say, show_json, show_table
 from roost.cli.scaling import Duration
+from roost.client import Client, Json, with_client
 
 _filter_option = click.option("--filter", "query", default="", help='Such as labels.team="risk".')
 _DEPLOY_FIRST = "There are none. Try: roost deploy FILE --endpoint NAME"

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from roost.cli.client import Client, Json, with_client
 from roost.cli.importing import Source, version_of, with_source
 from roost.cli.output import last_part, progress, say, show_json, show_table
 from roost.cli.resources import show_list
 from roost.cli.scaling import Duration, with_scaling
 from roost.cli.traffic import follow_traffic
+from roost.client import Client, Json, with_client
 
 POLL_S = 0.25
 

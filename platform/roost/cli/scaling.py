@@ -9,7 +9,7 @@ import click
 
 from endpoints.policies import scaling
 from endpoints.policies.placement import MAX_REPLICAS
-from roost.cli.client import Json
+from roost.client import Json
 
 _METRICS = {
     "open": scaling.OPEN_REQUESTS,

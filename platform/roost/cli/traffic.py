@@ -7,10 +7,10 @@ import time
 import click
 
 from endpoints.policies.traffic import share_out
-from roost.cli.client import Client, Json, with_client
 from roost.cli.importing import make_default
 from roost.cli.output import last_part, progress, say, show_json, show_table
 from roost.cli.scaling import with_scaling
+from roost.client import Client, Json, with_client
 
 FOLLOW_S = 0.5
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from endpoints.names import UPLOADS_BUCKET, is_model_file
-from roost.cli.client import Client
 from roost.cli.output import progress
+from roost.client import Client
 
 _CHUNK_BYTES = 1 << 20
 

@@ -95,6 +95,11 @@ def test_versions_and_labels_are_served_as_soon_as_the_port_is_open(server):
     assert "Unrecognized servable version label: new" in times(server, "/labels/new")
     assert "--rest_api_num_threads has no meaning" in server.log.read_text()
     assert server.client().get("endpoints").status_code == 401
+    unnamed = server.anyone.get(f"{server.url}/v1/models")
+    assert (unnamed.status_code, unnamed.json()) == (
+        400,
+        {"error": "Missing model name in request."},
+    )
 
 
 def test_classify_and_regress(server):

@@ -110,7 +110,7 @@ def test_a_recorded_environment_is_built_again_as_it_was(own_roost, old):
     shutil.rmtree(roost.home / "environments")
     psutil.Process(roost.deployed_model(endpoint)["replicas"][0]["pid"]).kill()
     instances, expected = cases["neighbours.joblib"]
-    eventually(lambda: "Building its environment." in roost.logs(endpoint))
+    eventually(lambda: "building its environment." in roost.logs(endpoint))
     eventually(lambda: roost.ask(endpoint, instances).status_code == 200, 300)
     assert roost.predict(endpoint, instances) == expected
 
