@@ -138,9 +138,7 @@ def _gateway_options(flags: dict[str, Any]) -> Any:
     addresses = (
         [] if flags["port"] == 0 else [listeners.grpc_address(host, flags["port"], "--port")]
     )
-    pairs = [
-        each.partition("=") for each in (flags["grpc_channel_arguments"] or "").split(",") if each
-    ]
+    channel = _channel_arguments(flags["grpc_channel_arguments"] or "")
     monitoring, tls = flags["monitoring_config_file"], flags["ssl_config_file"]
     return Options(
         all_public=True,
@@ -148,9 +146,25 @@ def _gateway_options(flags: dict[str, Any]) -> Any:
         monitoring_path=config.read_monitoring_path(monitoring) if monitoring else "",
         rest_timeout_s=flags["rest_api_timeout_in_ms"] / 1000,
         grpc_addresses=addresses + [f"unix:{socket_path}"] * bool(socket_path),
-        grpc_arguments=[(k, int(v) if v.removeprefix("-").isdecimal() else v) for k, _, v in pairs],
+        grpc_max_bytes=channel["grpc.max_receive_message_length"],
+        grpc_max_streams=channel["grpc.max_concurrent_streams"],
+        grpc_max_age_s=channel["grpc.max_connection_age_ms"] / 1000,
         grpc_tls=config.read_tls(tls) if tls else None,
     )
+
+
+def _channel_arguments(text: str) -> dict[str, int]:
+    """Each is 0 if it is not given. To gRPC, a negative one is no limit."""
+    limits = ("max_receive_message_length", "max_concurrent_streams", "max_connection_age_ms")
+    found = dict.fromkeys((f"grpc.{limit}" for limit in limits), 0)
+    for name, _, value in (each.partition("=") for each in text.split(",") if each):
+        if name not in found:
+            click.echo(f"gRPC's argument {name} has no meaning here, and is ignored.", err=True)
+        elif value.removeprefix("-").isdecimal():
+            found[name] = int(value) if 0 <= int(value) < 2**31 else 2**31 - 1
+        else:
+            raise click.ClickException(f"gRPC's argument {name} must be a whole number.")
+    return found
 
 
 def _own_home(port: int) -> Home:

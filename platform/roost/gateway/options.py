@@ -19,5 +19,7 @@ class Options(Struct):
     monitoring_path: str = ""
     rest_timeout_s: float = 0
     grpc_addresses: list[str] = []
-    grpc_arguments: list[tuple[str, int | str]] = []
+    grpc_max_bytes: int = 0
+    grpc_max_streams: int = 0
+    grpc_max_age_s: float = 0
     grpc_tls: Tls | None = None

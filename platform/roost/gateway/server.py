@@ -91,11 +91,12 @@ class Gateway(uvicorn.Server):
             self._sharing = asyncio.create_task(dispatcher.limits.share(settings.REDIS_URL))
         while not (self._routed.is_set() or self.should_exit):
             await asyncio.sleep(0.01)  # With no keys and routes yet, it could only refuse.
-        if (options := dispatcher.options).grpc_addresses:
-            from roost.gateway.grpc import front, services  # They take 20 MB.
+        if dispatcher.options.grpc_addresses:
+            from roost.gateway.grpc import front, services  # With them comes protobuf.
 
             offered = services.services(self._dispatcher, self._relay)
-            self._grpc = await front.start(offered, options, settings.MAX_BODY_BYTES)
+            self._grpc = front.Front(dispatcher, offered, settings.MAX_BODY_BYTES)
+            await self._grpc.start()
         await self.on_tick(0)  # Sets the date that replies carry.
         await super().startup(sockets)
 
@@ -124,6 +125,8 @@ class Gateway(uvicorn.Server):
         self._relay.use(changes.controls)
         if changes.endpoints or changes.grants is not None:
             self._heads.clear()
+            if self._grpc:
+                self._grpc.tickets.clear()
         self._routed.set()
 
     async def _report(self) -> None:
@@ -134,7 +137,7 @@ class Gateway(uvicorn.Server):
         await asyncio.to_thread(report)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        stopping = [self._grpc.stop(SHUTDOWN_S)] if self._grpc else []
+        stopping = [self._grpc.stop(LINGER_S, SHUTDOWN_S)] if self._grpc else []
         await asyncio.gather(self._stop_http(sockets), *stopping)
         await asyncio.to_thread(self._leave)
 

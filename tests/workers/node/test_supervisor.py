@@ -45,6 +45,8 @@ def test_a_plan_is_forked_and_callers_wait_for_its_restart(roost, classifier_ver
         process.kill()
         eventually(lambda process=process: not process.is_running())
         assert len(roost.predict(endpoint, [[1, 2, 3]])) == 1
+        # It answers a moment before it is on record.
+        eventually(lambda old=process.pid: replica_of(roost, endpoint)["pid"] not in (old, None))
         process = psutil.Process(replica_of(roost, endpoint)["pid"])
     assert "SIGKILL" in replica_of(roost, endpoint)["lastFailure"]
     assert "Starting again in 1 s." in roost.logs(endpoint)

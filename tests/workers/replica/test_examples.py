@@ -10,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from tests.support.environments import environment_with
 from tests.support.models import ask, dump, load_model, people, records
+from tests.support.waiting import eventually
 from workers.errors import Unservable
 from workers.replica import gate
 
@@ -75,6 +76,7 @@ def test_a_deploy_is_gated_by_examples_in_parquet(roost, tmp_path):
     deploy = "deploy", dump(MODEL, tmp_path / "model.joblib"), "--endpoint", "gated", "--examples"
     done = roost.run(*deploy, good)
     assert "It answered 60 examples, all as expected." in done.stdout, done.stderr
+    eventually(lambda: all(roost.replicas("gated", "memoryMb")))
     before = roost.call("GET", "endpoints/gated")
     first_wrong = list(LABELS).index("02")
     assert f"row {first_wrong}: expected '01', got '02'" in roost.run(*deploy, bad).stderr

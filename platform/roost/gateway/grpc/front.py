@@ -1,134 +1,151 @@
-"""The gRPC front. A service is a table of methods from bytes to bytes, on the one dispatcher."""
+"""The gRPC front: its listeners, its limits, and its way to the one dispatcher."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
-
-import grpc
-import orjson
-from click import ClickException
+import asyncio
+import ssl
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import cast
 
 from endpoints.errors import ApiError, Code
-from roost.gateway.dispatcher import TIMEOUT_HEADER, Dispatcher
-from roost.gateway.http import RequestHeaders
-from roost.gateway.options import Options
-from roost.gateway.replies import Answer, CutShort
+from roost import listeners
+from roost.gateway import guarded
+from roost.gateway.bodies import MAX_RECEIVING_BYTES
+from roost.gateway.dispatcher import Dispatcher
+from roost.gateway.grpc.exchanges import Exchange
+from roost.gateway.grpc.heads import Head
+from roost.gateway.grpc.http2 import Connection, Fault
+from roost.gateway.grpc.methods import Services
+from roost.gateway.heads import MAX_KNOWN_HEADS
+from roost.gateway.http import Ticket
+from roost.gateway.options import Options, Tls
 from roost.gateway.targets import Target
 
-Method = Callable[[bytes, RequestHeaders], Awaitable[bytes]]
-"""It raises ApiError to refuse. A call's metadata and deadline come as an HTTP request's would."""
-
-
-class Streamed(NamedTuple):
-    """A method with many replies to one request."""
-
-    replies: Callable[[bytes, RequestHeaders], AsyncIterator[bytes]]
-
-
-class Streams(NamedTuple):
-    """A method with one reply to each of many requests."""
-
-    reply: Method
-
-
-Services = Mapping[str, Mapping[str, Method | Streamed | Streams]]
-
 MAX_OPEN_CALLS = 4096
-_STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
-async def start(services: Services, options: Options, max_bytes: int) -> grpc.aio.Server:
-    settings = [("grpc.max_receive_message_length", max_bytes), ("grpc.so_reuseport", 0)]
-    server = grpc.aio.server(
-        handlers=[
-            grpc.method_handlers_generic_handler(name, {k: _handler(v) for k, v in methods.items()})
-            for name, methods in services.items()
-        ],
-        options=list(dict([*settings, *options.grpc_arguments]).items()),
-        maximum_concurrent_rpcs=MAX_OPEN_CALLS,
-    )
-    for address in options.grpc_addresses:
-        try:
-            if tls := options.grpc_tls:
-                identity = [(tls.key.encode(), tls.certificate.encode())]
-                authority = tls.client_authority.encode() or None
-                secured = grpc.ssl_server_credentials(identity, authority, tls.verifies_clients)
-                server.add_secure_port(address, secured)
+class Front:
+    def __init__(self, dispatcher: Dispatcher, services: Services, max_bytes: int) -> None:
+        self.methods = {
+            f"/{service}/{name}": method
+            for service, methods in services.items()
+            for name, method in methods.items()
+        }
+        self.dispatch = dispatcher.dispatch
+        self.options: Options = dispatcher.options
+        self.max_bytes = self.options.grpc_max_bytes or max_bytes
+        self.connections: set[Connection] = set()
+        self.open_calls = self.received_bytes = 0
+        self.tickets: dict[tuple[Head, Target], Ticket] = {}
+        """Clear this whenever routes or keys change."""
+        self._admit = dispatcher.admit
+        self._servers: list[asyncio.Server] = []
+
+    async def start(self) -> None:
+        loop, tls = asyncio.get_running_loop(), self.options.grpc_tls
+        protocol, context = partial(GuardedConnection, self), _context_of(tls) if tls else None
+        for address in self.options.grpc_addresses:
+            if address.startswith("unix:"):
+                path = address.removeprefix("unix:")
+                starting = loop.create_unix_server(protocol, path, ssl=context)
             else:
-                server.add_insecure_port(address)
-        except (RuntimeError, ValueError) as error:
-            raise ClickException(f"gRPC cannot listen at {address}: {error}") from None
-    await server.start()
-    return server
+                bound = listeners.bind(*listeners.split_address(address), "gRPC's option")
+                starting = loop.create_server(
+                    protocol, sock=bound, ssl=context, backlog=listeners.BACKLOG
+                )
+            self._servers.append(await starting)
+
+    async def stop(self, linger_s: float, patience_s: float) -> None:
+        """It lingers for calls that are on their way, and then waits for those that are open."""
+        for server in self._servers:
+            server.close()
+        for connection in list(self.connections):
+            connection.go_away()
+        started = time.monotonic()
+        while self.connections and time.monotonic() - started < (
+            patience_s if self.open_calls else linger_s
+        ):
+            await asyncio.sleep(0.02)
+        for connection in list(self.connections):
+            connection.flush()
+            connection.transport.close()
+
+    def admit(self, head: Head, target: Target) -> Ticket:
+        if (ticket := self.tickets.get((head, target))) is None:
+            ticket = self._admit(target, head.headers)
+            if len(self.tickets) >= MAX_KNOWN_HEADS:
+                self.tickets.clear()
+            if head.is_reusable:
+                self.tickets[head, target] = ticket
+        return ticket
+
+    def check_room(self, message_bytes: int) -> None:
+        if message_bytes > self.max_bytes:
+            message = f"The message is larger than {self.max_bytes:,} bytes."
+        elif self.open_calls > MAX_OPEN_CALLS:
+            message = f"The gateway has {MAX_OPEN_CALLS:,} calls open. Try again."
+        elif self.received_bytes > MAX_RECEIVING_BYTES + self.max_bytes:
+            message = "The gateway is receiving too much at once. Try again."
+        else:
+            return
+        raise ApiError(Code.RESOURCE_EXHAUSTED, message)
 
 
-def _handler(method: Method | Streamed | Streams) -> Any:
-    async def one(request: bytes, context: Any) -> bytes:
-        try:
-            reply: Any = method.reply if isinstance(method, Streams) else method
-            return bytes(await reply(request, _headers_of(context)))
-        except ApiError as error:
-            await _abort(context, error)
-            raise
+class GuardedConnection(Connection):
+    """With the HTTP fronts' limits on connections, slow senders and idleness."""
 
-    async def many(request: bytes, context: Any) -> AsyncIterator[bytes]:
-        assert isinstance(method, Streamed)
-        try:
-            async for reply in method.replies(request, _headers_of(context)):
-                yield reply
-        except ApiError as error:
-            await _abort(context, error)
+    def __init__(self, front: Front) -> None:
+        super().__init__(partial(Exchange, front), front.options.grpc_max_streams or MAX_OPEN_CALLS)
+        self._front = front
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._idle_periods = self._last_seen = 0
+        self._waiting: dict[Exchange, int] = {}
+        """Those that owed the rest of a message at the last check, and how much had come."""
 
-    async def each(requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
-        async for request in requests:
-            yield await one(request, context)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._front.connections.add(self)
+        self._after(guarded.PATIENCE_S, self._check_progress)
+        if age_s := self._front.options.grpc_max_age_s:
+            self._after(age_s, self.go_away)
+        if len(self._front.connections) > guarded.MAX_CONNECTIONS:
+            self.go_away(Fault.EXCESS, "The gateway has too many connections.")
 
-    if isinstance(method, Streamed):
-        return grpc.unary_stream_rpc_method_handler(many)
-    if isinstance(method, Streams):
-        return grpc.stream_stream_rpc_method_handler(each)
-    return grpc.unary_unary_rpc_method_handler(one)
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._front.connections.discard(self)
+        for timer in self._timers.values():
+            timer.cancel()
 
+    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+        self._timers[action.__name__] = asyncio.get_running_loop().call_later(seconds, action)
 
-def _headers_of(context: Any) -> RequestHeaders:
-    pairs = context.invocation_metadata()
-    headers = {key.encode(): value.encode() for key, value in pairs if type(value) is str}
-    if (seconds := context.time_remaining()) is not None:
-        headers[TIMEOUT_HEADER] = b"%f" % max(seconds, 0.001)
-    return headers
-
-
-async def _abort(context: Any, error: ApiError) -> None:
-    await context.abort(_STATUS_CODES[error.code.number], error.message[:2000])
-
-
-@asynccontextmanager
-async def answered(
-    dispatcher: Dispatcher, target: Target, body: bytes, headers: RequestHeaders
-) -> AsyncIterator[Answer]:
-    """A replica's answer, once it has begun well. The target's errors must be text."""
-    async with Answer(dispatcher, dispatcher.admit(target, headers), body) as answer:
-        if not 200 <= answer.status < 300:
-            raise _error(answer.status, answer.body)
-        try:
-            yield answer
-        except CutShort as cut:
-            raise _error(cut.last[0], cut.last[2]) from None
+    def _check_progress(self) -> None:
+        exchanges = cast(list[Exchange], list(self.streams.values()))
+        before, self._waiting = self._waiting, {e: e.progress for e in exchanges if e.owes_message}
+        for exchange, progress in self._waiting.items():
+            if exchange in before and progress - before[exchange] < guarded.MIN_BYTES_PER_PERIOD:
+                exchange.end(ApiError(Code.DEADLINE_EXCEEDED, "The message came too slowly."))
+        is_working = len(self.streams) > len(self.blocked)
+        is_idle = self._last_seen == self.last_stream and not is_working
+        self._idle_periods, self._last_seen = (self._idle_periods + 1) * is_idle, self.last_stream
+        if self._idle_periods > guarded.IDLE_PERIODS:
+            self.transport.abort()
+            return
+        if self._idle_periods == guarded.IDLE_PERIODS:
+            self.go_away()
+        self._after(guarded.PATIENCE_S, self._check_progress)
 
 
-async def infer(
-    dispatcher: Dispatcher, target: Target, body: bytes, headers: RequestHeaders
-) -> bytes:
-    """For a verb that is never streamed."""
-    async with Answer(dispatcher, dispatcher.admit(target, headers), body) as answer:
-        if answer.status != 200:
-            raise _error(answer.status, answer.body)
-        return answer.body
-
-
-def _error(status: int, body: bytes) -> ApiError:
-    try:
-        message = str(orjson.loads(body)["error"])
-    except (LookupError, TypeError, ValueError):  # A user's server has its own forms.
-        message = body[:2000].decode(errors="replace")
-    return ApiError(Code.of_http_status(status), message)
+def _context_of(tls: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["h2"])
+    with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads an identity only from a file.
+        Path(file.name).write_text(f"{tls.key}\n{tls.certificate}")
+        context.load_cert_chain(file.name)
+    if tls.verifies_clients:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=tls.client_authority)
+    return context

@@ -1,25 +1,22 @@
 """Vertex's PredictionService. Each call becomes the one that its REST client would make."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
 from endpoints.errors import invalid
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.grpc import messages, values
-from roost.gateway.grpc.front import Method, Streamed, Streams, answered, infer
 from roost.gateway.grpc.messages import kind_of
+from roost.gateway.grpc.methods import LONG_BYTES, Inference, Method, error_of, unary
 from roost.gateway.http import RequestHeaders
+from roost.gateway.replies import Answer, CutShort
 from roost.gateway.targets import Errors, Target, parse_target
 
 ENDPOINT_HEADER = b"x-vertex-ai-endpoint-id"
-LONG_BYTES = 1 << 20
-"""A longer message is translated in a thread, so that other calls go on meanwhile."""
-
-T = TypeVar("T")
 
 
 class Predictions:
@@ -27,42 +24,30 @@ class Predictions:
         self._dispatcher = dispatcher
         self._version = version
 
-    def methods(self) -> dict[str, Method | Streamed | Streams]:
-        direct = partial(self._by_json, "DirectPredict", "directPredict")
+    def methods(self) -> dict[str, Method]:
+        direct = self._by_json("DirectPredict", "directPredict")
+        address = partial(_address, kind_of("roost.PredictRequest"), "predict")
         return {
-            "Predict": self._predict,
-            "Explain": partial(self._by_json, "Explain", "explain"),
+            "Predict": Inference(address, _predict_body, _predict_reply),
+            "Explain": self._by_json("Explain", "explain"),
             "DirectPredict": direct,
-            "StreamDirectPredict": Streams(direct),  # Its messages have the same fields.
-            "RawPredict": self._raw_predict,
-            "StreamRawPredict": Streamed(partial(self._stream, "streamRawPredict")),
-            "ChatCompletions": Streamed(partial(self._stream, "chat")),
+            "StreamDirectPredict": direct._replace(takes_many=True),  # It has the same fields.
+            "RawPredict": unary(self._raw_predict),
+            "StreamRawPredict": partial(self._stream, "streamRawPredict"),
+            "ChatCompletions": partial(self._stream, "chat"),
         }
 
-    async def _predict(self, content: bytes, headers: RequestHeaders) -> bytes:
-        request = messages.parse(kind_of("roost.PredictRequest"), content)
-        target = _target(request.endpoint, "predict", headers)
-        self._dispatcher.find(target, headers)  # No stranger's message is worth translating.
-        body = await _translate(len(content), _predict_body, request)
-        reply = await infer(self._dispatcher, target, body, headers)
-        return await _translate(len(reply), _predict_reply, reply)
+    def _by_json(self, name: str, verb: str) -> Inference:
+        def to_body(request: Any) -> bytes:
+            request.ClearField("endpoint")
+            return orjson.dumps(messages.to_json(request))
 
-    async def _by_json(
-        self, name: str, verb: str, content: bytes, headers: RequestHeaders
-    ) -> bytes:
-        request = messages.parse(kind_of(f"{name}Request", self._version), content)
-        target = _target(request.endpoint, verb, headers)
-        self._dispatcher.find(target, headers)
-        request.ClearField("endpoint")
+        def from_body(body: bytes) -> bytes:
+            return messages.from_json(kind_of(f"{name}Response", self._version), orjson.loads(body))
+
+        address = partial(_address, kind_of(f"{name}Request", self._version), verb)
         # json_format is slow, so far less counts as long.
-        body = await _translate(64 * len(content), lambda: orjson.dumps(messages.to_json(request)))
-        reply, kind = (
-            await infer(self._dispatcher, target, body, headers),
-            kind_of(f"{name}Response", self._version),
-        )
-        return await _translate(
-            64 * len(reply), lambda: messages.from_json(kind, orjson.loads(reply))
-        )
+        return Inference(address, to_body, from_body, LONG_BYTES // 64)
 
     async def _raw_predict(self, content: bytes, headers: RequestHeaders) -> bytes:
         chunks = [chunk async for chunk in self._chunks("rawPredict", content, headers)]
@@ -71,23 +56,34 @@ class Predictions:
     async def _stream(
         self, verb: str, content: bytes, headers: RequestHeaders
     ) -> AsyncIterator[bytes]:
-        async for media_type, chunk in self._chunks(verb, content, headers):
-            if chunk:
-                yield _http_body(media_type, chunk)
+        async with aclosing(self._chunks(verb, content, headers)) as chunks:
+            async for media_type, chunk in chunks:
+                if chunk:
+                    yield _http_body(media_type, chunk)
 
     async def _chunks(
         self, verb: str, content: bytes, headers: RequestHeaders
-    ) -> AsyncIterator[tuple[str, bytes]]:
-        request = messages.parse(kind_of("RawPredictRequest"), content)
-        target, given = _target(request.endpoint, verb, headers), request.http_body
+    ) -> AsyncGenerator[tuple[str, bytes]]:
+        target, request = _address(kind_of("RawPredictRequest"), verb, content, headers)
+        given, dispatcher = request.http_body, self._dispatcher
         headers = {**headers, b"content-type": (given.content_type or "application/json").encode()}
-        async with answered(self._dispatcher, target, given.data, headers) as answer:
-            async for chunk in answer.chunks():
-                yield answer.headers.media_type, chunk
+        async with Answer(dispatcher, dispatcher.admit(target, headers), given.data) as answer:
+            if not 200 <= answer.status < 300:
+                raise error_of(answer.status, answer.body)
+            try:
+                async for chunk in answer.chunks():
+                    yield answer.headers.media_type, chunk
+            except CutShort as cut:
+                raise error_of(cut.last[0], cut.last[2]) from None
+
+
+def _address(kind: Any, verb: str, content: bytes, headers: RequestHeaders) -> tuple[Target, Any]:
+    request = messages.parse(kind, content)
+    return _target(request.endpoint, verb, headers), request
 
 
 def _target(endpoint: str, verb: str, headers: RequestHeaders) -> Target:
-    named = headers.get(ENDPOINT_HEADER, b"").decode()
+    named = headers.get(ENDPOINT_HEADER, b"").decode("latin-1")
     if named and not endpoint:
         return Target(named, verb)
     if (target := _named(endpoint, verb)) is None:
@@ -105,10 +101,6 @@ def _named(endpoint: str, verb: str) -> Target | None:
         if target and target.name == endpoint
         else None
     )
-
-
-async def _translate(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    return work(*arguments) if size < LONG_BYTES else await asyncio.to_thread(work, *arguments)
 
 
 def _predict_body(request: Any) -> bytes:

@@ -8,8 +8,8 @@ import orjson
 
 from endpoints.errors import ApiError, Code, invalid
 from roost.gateway.grpc import messages
-from roost.gateway.grpc.front import Method
 from roost.gateway.grpc.messages import VERSIONS, kind_of
+from roost.gateway.grpc.methods import Method, unary
 from roost.gateway.http import RequestHeaders, credentials_of
 from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 
@@ -77,7 +77,7 @@ _OPERATIONS = {
 def services(relay: Relay) -> dict[str, dict[str, Method]]:
     found: dict[str, dict[str, Method]] = {
         f"google.cloud.aiplatform.{version}.{service}": {
-            name: partial(_call, relay, version, f"{name}Request", rest)
+            name: unary(partial(_call, relay, version, f"{name}Request", rest))
             for name, rest in methods.items()
         }
         for version in VERSIONS
@@ -85,7 +85,7 @@ def services(relay: Relay) -> dict[str, dict[str, Method]]:
     }
     # Under `ui`, a poll is held until its operation ends.
     found["google.longrunning.Operations"] = {
-        name: partial(_call, relay, "ui", f"google.longrunning.{name}Request", rest)
+        name: unary(partial(_call, relay, "ui", f"google.longrunning.{name}Request", rest))
         for name, rest in _OPERATIONS.items()
     }
     return found

@@ -2,8 +2,8 @@
 
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.grpc import resources, tfserving
-from roost.gateway.grpc.front import Services
 from roost.gateway.grpc.messages import VERSIONS
+from roost.gateway.grpc.methods import Services
 from roost.gateway.grpc.predictions import Predictions
 from roost.gateway.relay import Relay
 

@@ -5,7 +5,7 @@ from functools import partial
 from endpoints.errors import invalid
 from roost.gateway import statuses
 from roost.gateway.dispatcher import Dispatcher
-from roost.gateway.grpc.front import Services, infer
+from roost.gateway.grpc.methods import Inference, Services, unary
 from roost.gateway.http import RequestHeaders
 from roost.gateway.targets import Target
 from workers.dialects.tfserving.protos import messages, parse
@@ -15,8 +15,8 @@ _BY_REPLICAS = ("Predict", "Classify", "Regress", "GetModelMetadata")
 
 
 def services(dispatcher: Dispatcher) -> Services:
-    async def ask_replica(method: str, request: bytes, headers: RequestHeaders) -> bytes:
-        return await infer(dispatcher, _target(method, request), request, headers)
+    def address(method: str, request: bytes, headers: RequestHeaders) -> tuple[Target, bytes]:
+        return _target(method, request), request
 
     async def get_model_status(request: bytes, headers: RequestHeaders) -> bytes:
         target, reply = _target("GetModelStatus", request), messages.GetModelStatusResponse()
@@ -29,8 +29,10 @@ def services(dispatcher: Dispatcher) -> Services:
         return bytes(reply.SerializeToString())
 
     return {
-        "tensorflow.serving.PredictionService": {m: partial(ask_replica, m) for m in _BY_REPLICAS},
-        "tensorflow.serving.ModelService": {"GetModelStatus": get_model_status},
+        "tensorflow.serving.PredictionService": {
+            m: Inference(partial(address, m)) for m in _BY_REPLICAS
+        },
+        "tensorflow.serving.ModelService": {"GetModelStatus": unary(get_model_status)},
     }
 
 

@@ -1,12 +1,11 @@
 """Between JSON and protobuf's `Value`, which takes json_format ten times as long as a model does.
 
 On the wire, rows of numbers are a pattern that repeats every eleven bytes, so they are read and
-written by slices. Anything else goes value by value.
+written by that. Anything else goes value by value.
 """
 
 import json
 import struct
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -21,6 +20,7 @@ _NUMBER = b"\x0a\x09\x11"
 """An element of a list, nine bytes long, which is a number. Its eight bytes follow."""
 
 _STRIDE = len(_NUMBER) + 8
+MAX_PATTERN_WIDTH = 200_000
 
 
 def to_json(values: Sequence[bytes]) -> bytes:
@@ -44,21 +44,23 @@ def plain(value: Any) -> Any:
             return getattr(value, kind)
 
 
-def _rows_of_numbers(values: Sequence[bytes]) -> Any:
-    width = len(values[0]) // _STRIDE if values else 0
-    if not width or sys.byteorder != "little":
+def _rows_of_numbers(values: Sequence[bytes]) -> list[tuple[float, ...]] | None:
+    if not values or not 0 < (width := len(values[0]) // _STRIDE) <= MAX_PATTERN_WIDTH:
         return None
-    opening = _opening(width)
-    size = len(opening) + width * _STRIDE
-    if not all(len(value) == size and value.startswith(opening) for value in values):
-        return None
-    cells, count = b"".join([value[len(opening) :] for value in values]), len(values) * width
-    if any(cells[at::_STRIDE].count(mark) != count for at, mark in enumerate(_NUMBER)):
-        return None
-    doubles = bytearray(8 * count)
-    for at in range(8):
-        doubles[at::8] = cells[len(_NUMBER) + at :: _STRIDE]
-    return memoryview(doubles).cast("d", (len(values), width)).tolist()
+    layout, mask, marks = _pattern(width)
+    for value in values:
+        if len(value) != layout.size or int.from_bytes(value) & mask != marks:
+            return None
+    return list(map(layout.unpack, values))
+
+
+@lru_cache(maxsize=32)
+def _pattern(width: int) -> tuple[struct.Struct, int, int]:
+    """For a list of so many numbers: where they are, a mask of its other bytes, and those bytes."""
+    opening = len(zeros := _serialised([0.0] * width)) - width * _STRIDE
+    mask = b"\xff" * opening + (b"\xff" * len(_NUMBER) + bytes(8)) * width
+    layout = struct.Struct(f"<{opening}x" + f"{len(_NUMBER)}xd" * width)
+    return layout, int.from_bytes(mask), int.from_bytes(zeros)
 
 
 @lru_cache(maxsize=256)
