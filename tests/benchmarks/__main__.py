@@ -2,187 +2,185 @@
 
 import argparse
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
-
-import numpy as np
 
 from tests.benchmarks import (
     batches,
     console,
-    dialects,
     explanations,
     footprint,
     grpc_predict,
     invoke,
+    large,
     scale,
     texts,
     throughput,
+    ways,
 )
-from tests.benchmarks.throughput import LOADS
+from tests.benchmarks.loads import LOADS
+from tests.benchmarks.report import Report
 from tests.benchmarks.workloads import GROUPS, WORKLOADS
 from tests.support.installation import Installation
 
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+ONE_OF_EACH_RUNTIME = ("xgb", "neighbours", "mlp", "dense", "torch")
 
 
-def head(*titles):
-    row(*titles)
-    row(*["---"] * len(titles))
+class Bench(Report):
+    def __init__(self, folder, options):
+        super().__init__()
+        self.folder, self.options = folder, options
+        self.timing = options.seconds, options.rounds
+
+    def roost(self, name):
+        return Installation(self.folder / "homes" / name, ROOST_ENVIRONMENTS=self._environments)
+
+    @property
+    def _environments(self):
+        return str(self.folder / "environments")
+
+    def workloads(self, names):
+        return (
+            (name, WORKLOADS[name](self.folder)) for name in names if name in self.options.models
+        )
+
+    def loads(self, *names):
+        return [LOADS[name] for name in names if name in self.options.loads]
+
+    def figures(self, measured):
+        self.head("What", "Measured")
+        for cells in measured:
+            self.row(*cells)
 
 
-def figures(result):
-    return f"{result['per_second']:,.0f}", f"{result['p50_ms']:.2f} / {result['p99_ms']:.2f}"
+def _rate_and_times(result):
+    rate = result["per_second"]
+    return f"{rate:,.{int(rate < 100)}f}", f"{result['p50_ms']:,.2f} / {result['p99_ms']:,.2f}"
 
 
-def beside_mosec(folder, names, options):
-    latency = "p50 / p99 ms"
-    head("Model", "Rows on connections", "Roost /s", latency, "mosec /s", latency, "Best", "Ratio")
-    ratios = []
-    with Installation(folder / names[0]) as roost:
-        for name in names:
-            workload = WORKLOADS[name](folder)
-            server = throughput.deploy(roost, name, workload)
-            for load in map(LOADS.get, options.loads):
-                ours, theirs, (workers, batch) = throughput.compare(
-                    server, workload, load, options.seconds, options.rounds
-                )
-                ratios.append(ours["per_second"] / theirs["per_second"])
-                best = f"w{workers} b{batch}"
-                row(name, load, *figures(ours), *figures(theirs), best, f"{ratios[-1]:.1f}x")
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x\n")
-
-
-def each_dialect(folder, options):
-    timing, others = (
-        (options.seconds, options.rounds),
-        ["TF Serving", "columnar", "Open Inference", "binary"],
+def beside_mosec(bench):
+    times = "p50 / p99 ms"
+    bench.head(
+        "Model", "Rows on connections", "Roost /s", times, "mosec /s", times, "Best", "Ratio"
     )
-    with Installation(folder / "dialects") as roost:
-        head("Model", "Rows on connections", "Vertex /s", *others)
-        for name in ("dense", "mlp"):
-            throughput.deploy(roost, name, workload := WORKLOADS[name](folder))
-            for load in map(LOADS.get, options.loads):
-                rows = np.array(workload.rows[: load.rows])
-                found = dialects.side_by_side(roost, name, rows, load.connections, *timing)
-                base = found["Vertex"]["per_second"]
-                row(
-                    name,
-                    load,
-                    f"{base:,.0f}",
-                    *(f"{base / found[d]['per_second'] - 1:+.0%}" for d in others),
-                )
-        print()
-        head("Pixels", "Dialect", "Body, MB", "p50 ms", "MB/s")
-        roost.run_json("deploy", folder / "image", "--endpoint", "image")
-        for pixels, image in dialects.images().items():
-            for dialect, found in dialects.side_by_side(roost, "image", image, 1, *timing).items():
-                size, time = found["bytes"] / 1e6, found["p50_ms"]
-                row(pixels, dialect, f"{size:.1f}", f"{time:.2f}", f"{1000 * size / time:.0f}")
-    print()
+    for kind, group in GROUPS.items():
+        loads = {make.__name__: own for make, own in group.items()}
+        for name, workload in bench.workloads(loads):
+            with bench.roost(name) as roost:
+                server = throughput.deploy(roost, name, workload)
+                for load in bench.loads(*loads[name]):
+                    *both, best = throughput.compare(server, workload, load, *bench.timing)
+                    ratio = bench.ratio(kind, *(each["per_second"] for each in both))
+                    ours, theirs = map(_rate_and_times, both)
+                    bench.row(name, load, *ours, *theirs, best, ratio)
 
 
-def beside_shap(folder, options):
-    seconds = options.seconds
-    head("Model", "Rows", "Roost, ms", "TreeExplainer, ms", "Ratio")
-    for name, size, ours, theirs in explanations.quietly(explanations.exact(folder, seconds)):
-        row(name, size, f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.1f}x")
-    print()
-    head("Model", "Rows", "Roost, ms", "Error", "PermutationExplainer, ms", "Error", "Ratio")
-    with Installation(folder / "explanations") as roost:
+def each_way(bench):
+    bench.head("Model", "Rows on connections", *ways.WAYS)
+    with bench.roost("ways") as roost:
+        for name, workload in bench.workloads(ONE_OF_EACH_RUNTIME):
+            throughput.deploy(roost, name, workload)
+            for load in bench.loads("many", "bulk"):
+                rates = ways.compare(roost, name, workload, load, *bench.timing)
+                bench.row(name, load, *(bench.ratio("Dialects and TLS", *pair) for pair in rates))
+
+
+def an_image(bench):
+    bench.head("Pixels", "Dialect", "Body, MB", "p50 ms", "MB/s")
+    WORKLOADS["dense"](bench.folder)
+    with bench.roost("image") as roost:
+        roost.run_json("deploy", bench.folder / "image", "--endpoint", "image")
+        for *labels, size, time in ways.images(roost, *bench.timing):
+            bench.row(*labels, f"{size:.1f}", f"{time:.2f}", f"{1000 * size / time:.0f}")
+
+
+def beside_shap(bench):
+    folder, seconds = bench.folder, bench.options.seconds
+    bench.head("Model", "Rows", "Roost, ms", "TreeExplainer, ms", "Ratio")
+    for *labels, ours, theirs in explanations.quietly(explanations.exact(folder, seconds)):
+        ratio = bench.ratio("Explanations", theirs, ours)
+        bench.row(*labels, f"{ours:.3g}", f"{theirs:.3g}", ratio)
+    bench.head("Model", "Rows", "Roost, ms", "Error", "PermutationExplainer, ms", "Error", "Ratio")
+    with bench.roost("explanations") as roost:
         timed = explanations.quietly(explanations.sampled(roost, folder, seconds))
         for name, size, ours, theirs, *errors in timed:
             own, other = (f"{error:.1%}" for error in errors)
-            row(name, size, f"{ours:,.2f}", own, f"{theirs:,.2f}", other, f"{theirs / ours:.1f}x")
-    print()
+            ratio = bench.ratio("Explanations", theirs, ours)
+            bench.row(name, size, f"{ours:,.2f}", own, f"{theirs:,.2f}", other, ratio)
 
 
-def each_group(folder, options):
-    for group in GROUPS.values():
-        if names := [make.__name__ for make in group if make.__name__ in options.models]:
-            beside_mosec(folder, names, options)
+def beside_direct_calls(bench):
+    bench.head("What", "Direct", "By invoke")
+    with bench.roost("invoke") as roost:
+        for cells in invoke.measure(roost, bench.folder, *bench.timing):
+            bench.row(*cells)
 
 
-def beside_direct_calls(folder, options):
-    head("What", "Direct", "By invoke")
-    with Installation(folder / "invoke") as roost:
-        for cells in invoke.measure(roost, folder, options.seconds, options.rounds):
-            row(*cells)
-    print()
-
-
-def beside_grpcio(folder, options):
-    head("Model", "Rows on open calls", "Roost /s", "grpcio /s", "Ratio")
-    loads = [LOADS[name] for name in options.loads]
-    with Installation(folder / "grpc") as roost:
-        for name in (name for name in ("logreg", "xgb", "mlp") if name in options.models):
-            throughput.deploy(roost, name, workload := WORKLOADS[name](folder))
-            for load, ours, theirs in grpc_predict.compare(
-                roost, name, workload, loads, options.seconds, options.rounds
+def beside_grpcio(bench):
+    bench.head("Model", "API", "Rows on open calls", "Client", "Roost /s", "grpcio /s", "Ratio")
+    loads = bench.loads("single", "many", "bulk")
+    with bench.roost("grpc") as roost:
+        for name, workload in bench.workloads(("logreg", "xgb", "mlp")):
+            throughput.deploy(roost, name, workload)
+            for *labels, ours, theirs in grpc_predict.compare(
+                roost, name, workload, loads, *bench.timing
             ):
-                row(name, load, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x")
-    print()
+                ratio = bench.ratio("gRPC", ours, theirs)
+                bench.row(name, *labels, f"{ours:,.0f}", f"{theirs:,.0f}", ratio)
 
 
-def beside_pandas(folder, options):
-    head("Model", "Roost, s", "MB", "pandas, s", "MB", "Ratio")
-    python = batches.peer_python(folder / "pandas")
-    with Installation(folder / "batches") as roost:
-        for name in (name for name in ("logreg", "xgb") if name in options.models):
-            ours, our_mb, theirs, their_mb = batches.compare(
-                roost, python, WORKLOADS[name](folder), options.batch_rows, folder, options.rounds
-            )
-            ratio = f"{theirs / ours:.1f}x"
-            row(name, f"{ours:.1f}", f"{our_mb:,.0f}", f"{theirs:.1f}", f"{their_mb:,.0f}", ratio)
-    print()
+def beside_pandas(bench):
+    bench.head("Model", "Format", "Rows", "Roost, s", "MB", "pandas, s", "MB", "Ratio")
+    python = batches.peer_python(bench.folder / "pandas")
+    with bench.roost("batches") as roost:
+        for name, workload in bench.workloads(("logreg", "xgb")):
+            for form, rows in batches.ROWS.items():
+                ours, our_mb, theirs, their_mb = batches.compare(
+                    roost, python, workload, form, bench.folder, bench.options.rounds
+                )
+                figures = f"{ours:.1f}", f"{our_mb:,.0f}", f"{theirs:.1f}", f"{their_mb:,.0f}"
+                bench.row(
+                    name, form, f"{rows:,}", *figures, bench.ratio("Batch jobs", theirs, ours)
+                )
 
 
-def beside_infinity(folder, options):
-    head("Model", "Load", "Roost, texts /s", "Peer", "Ratio")
-    with Installation(folder / "texts") as roost:
-        encoders = list(texts.encoders(roost, folder, options.seconds, options.rounds))
-        for *labels, ours, theirs in [*encoders, texts.generation(roost, options.rounds)]:
-            row(*labels, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x")
-    print()
+def beside_infinity(bench):
+    bench.head("Model", "Load", "Roost, texts /s", "Peer", "Ratio")
+    with bench.roost("texts") as roost:
+        encoders = list(texts.encoders(roost, bench.folder, *bench.timing))
+        for *labels, ours, theirs in [*encoders, texts.generation(roost, bench.options.rounds)]:
+            bench.row(*labels, f"{ours:,.0f}", f"{theirs:,.0f}", bench.ratio("Text", ours, theirs))
 
 
-def at_rest(folder, options):
-    head("What", "Measured")
-    for label, figure in footprint.measure(folder):
-        row(label, figure)
+def a_large_artifact(bench):
+    with bench.roost("large") as roost:
+        bench.figures(large.measure(roost, bench.folder))
 
 
-def at_scale(folder, options):
-    head("What", "Measured")
-    for cells in scale.measure(folder, options.seconds, options.rounds):
-        row(*cells)
+def each_page(bench):
+    bench.head("Page or list", "ms")
+    for cells in console.measure(bench.folder):
+        bench.row(*cells)
 
 
-def each_page(folder, options):
-    head("Page", "ms")
-    for cells in console.measure(folder):
-        row(*cells)
-
-
-def over_time(folder, options):
-    head("Minute", "Million requests", "PSS, MB")
-    for cells in scale.soak(folder, options.soak_minutes):
-        row(*cells)
+def over_time(bench):
+    bench.head("Minute", "Million requests", "PSS, MB")
+    for cells in scale.soak(bench.folder, bench.options.soak_minutes):
+        bench.row(*cells)
 
 
 TABLES = {
-    "throughput": each_group,
-    "dialects": each_dialect,
-    "explanations": beside_shap,
-    "invoke": beside_direct_calls,
+    "throughput": beside_mosec,
+    "ways": each_way,
+    "image": an_image,
     "grpc": beside_grpcio,
+    "invoke": beside_direct_calls,
+    "explanations": beside_shap,
     "batches": beside_pandas,
     "texts": beside_infinity,
-    "footprint": at_rest,
-    "scale": at_scale,
+    "footprint": lambda bench: bench.figures(footprint.measure(bench.folder)),
+    "large": a_large_artifact,
+    "scale": lambda bench: bench.figures(scale.measure(bench.folder, *bench.timing)),
     "console": each_page,
     "soak": over_time,
 }
@@ -191,18 +189,22 @@ TABLES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--batch-rows", type=int, default=5_000_000)
-    parser.add_argument("--soak-minutes", type=int, default=10)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=LOADS)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--soak-minutes", type=int, default=10)
+    parser.add_argument("--plot", type=Path, help="where to draw the ratios")
     options = parser.parse_args()
-    if {*options.only} & {"throughput", "dialects", "invoke"} and not shutil.which("wrk"):
-        parser.error("the load comes from wrk: install it first")
+    if not all(map(shutil.which, ["wrk", "h2load"])):
+        parser.error("the load comes from wrk and h2load: install them first")
     with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "homes").mkdir()
+        bench = Bench(Path(folder), options)
         for name in options.only:
-            TABLES[name](Path(folder), options)
+            TABLES[name](bench)
+        if options.plot:
+            bench.plot(bench.folder, options.plot)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A batch job over a Parquet file, beside a pandas script that calls the library."""
+"""A batch job over a file, beside a pandas script that calls the library."""
 
 import statistics
 import time
@@ -12,6 +12,7 @@ from tests.benchmarks.footprint import peak_mb, pss_mb, seconds_of
 from tests.support.environments import environment_with, run_outside
 
 POLL_S = 0.05
+ROWS = {"parquet": 5_000_000, "csv": 1_000_000, "jsonl": 500_000}
 
 
 def peer_python(folder):
@@ -20,12 +21,13 @@ def peer_python(folder):
 
 
 def _run_job(roost, model, source, output):
+    form = source.suffix[1:]
     destination = {"outputUriPrefix": output.as_uri()}
     request = {
         "displayName": "job",
         "model": model,
-        "inputConfig": {"instancesFormat": "parquet", "gcsSource": {"uris": [source.as_uri()]}},
-        "outputConfig": {"predictionsFormat": "parquet", "gcsDestination": destination},
+        "inputConfig": {"instancesFormat": form, "gcsSource": {"uris": [source.as_uri()]}},
+        "outputConfig": {"predictionsFormat": form, "gcsDestination": destination},
         "instanceConfig": {"keyField": "id"},
     }
     job = roost.call("POST", "batchPredictionJobs", request)
@@ -36,13 +38,15 @@ def _run_job(roost, model, source, output):
     return job["outputInfo"]["gcsOutputDirectory"].removeprefix("file://")
 
 
-def compare(roost, python, workload, rows, folder, rounds):
+def compare(roost, python, workload, form, folder, rounds):
     """Seconds and megabytes, for Roost and then for the script. Memory has a run of its own."""
     script = partial(run_outside, python, "pandas_batch.py")
-    source, expected = folder / "rows.parquet", folder / "expected.parquet"
+    source, expected = folder / f"rows.{form}", folder / f"expected.{form}"
     np.save(sample := folder / "sample.npy", np.array(workload.rows))
-    script("make", sample, rows, source)
-    ours = partial(_run_job, roost, roost.upload(workload.path), source, folder / "predictions")
+    script("make", sample, ROWS[form], source)
+    columns = [{"name": f"x{at}"} for at in range(len(workload.rows[0]))]
+    model = roost.upload(workload.path, signature={"inputs": columns})
+    ours = partial(_run_job, roost, model, source, folder / "predictions")
     theirs = partial(script, "predict", workload.path, source, expected)
 
     def scripts():

@@ -1,7 +1,8 @@
-"""How long the console's pages take among thousands of endpoints."""
+"""How long the console's pages and the lists take among thousands of endpoints."""
 
 import statistics
 import time
+from functools import partial
 
 from tests.benchmarks import workloads
 from tests.benchmarks.crowding import crowd
@@ -16,6 +17,11 @@ PAGES = [
     *(f"{_E}{tab}" for tab in ("", "/series", "/try", "/logs", "/requests", "/drift", "/settings")),
     *("rollouts", "jobs", "operations", "workers", "workers/1", "keys", "users", "audit"),
 ]
+LISTS = [{"pageSize": 100}, {"pageSize": 1000}, {"filter": 'display_name="crowd-49"'}]
+
+
+def _ms(action):
+    return f"{statistics.median(seconds_of(action) for _ in range(7)) * 1000:.0f}"
 
 
 def measure(folder):
@@ -31,8 +37,11 @@ def measure(folder):
         browser = roost.client()
         browser.get(roost.run("console", "--no-browser").stdout.strip())
         for page in PAGES:
-            url = f"{roost.url}/console/{page}"
-            times = [
-                seconds_of(lambda url=url: browser.get(url).raise_for_status()) for _ in range(7)
-            ]
-            yield f"/{page.removeprefix(f'{PARENT}/')}", f"{statistics.median(times) * 1000:.0f}"
+            get = partial(browser.get, f"{roost.url}/console/{page}")
+            yield (
+                f"/{page.removeprefix(f'{PARENT}/')}",
+                _ms(lambda get=get: get().raise_for_status()),
+            )
+        for query in LISTS:
+            yield f"`GET endpoints` {query}", _ms(partial(roost.call, "GET", "endpoints", **query))
+        yield "`roost list`", _ms(partial(roost.run_json, "list"))

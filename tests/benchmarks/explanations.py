@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import statistics
 import time
 import warnings
@@ -35,8 +36,9 @@ def _side_by_side(calls, seconds):
 
 
 def _alone(make, folder):
-    (folder := folder / f"explain-{make.__name__}").mkdir(exist_ok=True)
     workload = make(folder)
+    (folder := folder / f"explain-{make.__name__}").mkdir(exist_ok=True)
+    shutil.copy(workload.path, folder)
     return workload, load(folder)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.benchmarks import plain_server
 from tests.benchmarks.footprint import peak_mb, pss_mb
-from tests.benchmarks.throughput import wrk
+from tests.benchmarks.loads import wrk
 from tests.support.installation import PARENT
 
 BODY = b'{"instances": [[5.1, 3.5, 1.4, 0.2]]}'

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.benchmarks import throughput, workloads
 from tests.benchmarks.crowding import crowd
 from tests.benchmarks.footprint import idle_percent, pss_mb, seconds_of
-from tests.benchmarks.throughput import LOADS
+from tests.benchmarks.loads import LOADS
 from tests.support.installation import Installation
 from tests.support.waiting import eventually
 from tests.support.wire import Wire

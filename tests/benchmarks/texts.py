@@ -14,7 +14,7 @@ import httpx
 import numpy as np
 import orjson
 
-from tests.benchmarks.throughput import wrk
+from tests.benchmarks.loads import wrk
 from tests.support.environments import OUTSIDE, environment_with
 from tests.support.texts import HUB
 from tests.support.waiting import eventually, free_port

@@ -1,10 +1,27 @@
 """`python pandas_batch.py COMMAND ...`: the peer of a batch job, its input, and a comparison."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+
+def _read(path):
+    readers = {
+        ".csv": partial(pd.read_csv, engine="pyarrow"),
+        ".jsonl": partial(pd.read_json, lines=True, engine="pyarrow"),
+    }
+    return readers.get(Path(path).suffix, pd.read_parquet)(path)
+
+
+def _write(frame, path):
+    writers = {
+        ".csv": partial(frame.to_csv, index=False),
+        ".jsonl": partial(frame.to_json, orient="records", lines=True),
+    }
+    writers.get(Path(path).suffix, frame.to_parquet)(path)
 
 
 def make(sample, rows, path):
@@ -13,7 +30,7 @@ def make(sample, rows, path):
     values = sample[random.integers(len(sample), size=int(rows))]
     values += random.standard_normal(values.shape, np.float32) * (sample.std(axis=0) / 10)
     frame = pd.DataFrame(values, columns=[f"x{at}" for at in range(values.shape[1])], copy=False)
-    frame.reset_index(names="id").to_parquet(path)
+    _write(frame.round(6).reset_index(names="id"), path)
 
 
 def predict(model_path, source, output):
@@ -26,14 +43,16 @@ def predict(model_path, source, output):
         import joblib
 
         (model := joblib.load(model_path)).n_jobs = -1
-    frame = pd.read_parquet(source)
+    frame = _read(source)
     keys = frame.pop("id")
-    pd.DataFrame({"key": keys, "prediction": model.predict(frame.to_numpy())}).to_parquet(output)
+    _write(pd.DataFrame({"key": keys, "prediction": model.predict(frame.to_numpy())}), output)
 
 
 def compare(folder, expected):
-    found = pd.concat(map(pd.read_parquet, sorted(Path(folder).iterdir())), ignore_index=True)
-    pd.testing.assert_frame_equal(found, pd.read_parquet(expected), check_dtype=False)
+    same = Path(expected).suffix  # Vertex's files of JSON Lines have none.
+    files = [file.rename(f"{file}{same}") for file in sorted(Path(folder).iterdir())]
+    found = pd.concat(map(_read, files), ignore_index=True)
+    pd.testing.assert_frame_equal(found, _read(expected), check_dtype=False)
 
 
 globals()[sys.argv[1]](*sys.argv[2:])
