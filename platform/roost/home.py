@@ -41,6 +41,20 @@ class Home:
         return self.tls / "grpc-port"
 
     @property
+    def database(self) -> Path:
+        """Unless a setting names another."""
+        return self.root / "roost.sqlite3"
+
+    @property
+    def artifacts(self) -> Path:
+        """Unless a setting names another place."""
+        return self.root / "artifacts"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "scratch"
+
+    @property
     def broker(self) -> Path:
         return self.root / "broker"
 
@@ -56,8 +70,13 @@ class Home:
         return Path(base if len(base) <= MAX_SOCKET_BASE else "/tmp", f"roost-{os.getuid()}-{tag}")
 
     def prepare(self) -> None:
-        for folder in (self.root, self.broker, self.tls, self.sockets):
+        """The user may have made the home, open to others, so each part is private by itself."""
+        parts = self.artifacts, self.root / "copies", self.scratch, self.broker, self.tls
+        for folder in (self.root, self.sockets, *parts):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.database.touch(0o600)  # SQLite gives its other files the same mode.
+        for part in (*parts, self.database):
+            part.chmod(part.stat().st_mode & ~0o077)
         # Replicas trust whoever can reach their sockets, and anyone could have made this folder.
         found = self.sockets.lstat()
         if found.st_uid != os.getuid() or found.st_mode & 0o077:

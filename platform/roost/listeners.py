@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import ipaddress
 import socket
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from click import ClickException
 
 BACKLOG = 4096
 GRPC_PORT = 8500
-_EVERYWHERE = ("0.0.0.0", "::", "")
+EVERYWHERE = ("0.0.0.0", "::", "")
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:
@@ -47,7 +48,7 @@ def grpc_address(host: str, port: int | None, option: str) -> str:
 
 def address_of(listener: socket.socket, host: str, instead_of_everywhere: str) -> str:
     """A `host:port` at which a client can reach a listener."""
-    host = instead_of_everywhere if host in _EVERYWHERE else host
+    host = instead_of_everywhere if host in EVERYWHERE else host
     return f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
@@ -64,6 +65,15 @@ def listen_locally(folder: Path, name: str) -> tuple[socket.socket, str]:
     listener.bind(str(path))
     listener.listen(BACKLOG)
     return listener, str(path)
+
+
+def refuse_if_public(host: str) -> None:
+    """What crosses between a cluster's hosts is not encrypted."""
+    if ipaddress.ip_address(host).is_global:
+        raise ClickException(
+            f"Gateways would reach this host at {host}, a public address, and send it keys and "
+            "rows unencrypted. Name its address on a network that you trust with --advertise."
+        )
 
 
 def host_facing(peer: str) -> str:

@@ -20,10 +20,10 @@ def _setting(name: str, default: str, form: str) -> str:
 
 HOME = Home.from_environment()
 SOCKETS = HOME.sockets
-_STORE = os.environ.get("ROOST_ARTIFACTS", "").removeprefix("file://") or f"{HOME.root}/artifacts"
+_STORE = os.environ.get("ROOST_ARTIFACTS", "").removeprefix("file://") or str(HOME.artifacts)
 ARTIFACTS = _STORE.rstrip("/") if "://" in _STORE else str(Path(_STORE).resolve())
 ENVIRONMENTS = Path(os.environ.get("ROOST_ENVIRONMENTS") or HOME.root / "environments").resolve()
-SCRATCH = HOME.root / "scratch"
+SCRATCH = HOME.scratch
 FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
 REDIS_URL = os.environ.get("ROOST_REDIS_URL")
 _ADDRESS = r"([\w.-]+|\[[\w:]+\])(:\d+)?"
@@ -44,7 +44,7 @@ GATEWAY_OPTIONS = os.environ.get("ROOST_GATEWAY_OPTIONS", "{}")  # From `roost t
 
 _SQLITE: dj_database_url.DBConfig = {
     "ENGINE": "django.db.backends.sqlite3",
-    "NAME": str(HOME.root / "roost.sqlite3"),
+    "NAME": str(HOME.database),
     "OPTIONS": {
         "init_command": "PRAGMA journal_mode=WAL",
         # A transaction that read first could not wait for the write lock, only fail.

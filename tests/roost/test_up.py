@@ -5,10 +5,12 @@ import socket
 import stat
 import time
 
+import click
 import httpx
 import psutil
 import pytest
 
+from roost.listeners import refuse_if_public
 from tests.support import toys
 from tests.support.installation import Installation, is_running
 from tests.support.models import dump, save_toy
@@ -89,11 +91,37 @@ def test_secrets_are_private(roost):
     assert all(roost.token.encode() not in db.read_bytes() for db in roost.home.glob("*.sqlite3*"))
 
 
-def test_the_demo_with_a_chosen_key_and_then_a_new_one(tmp_path):
-    roost = Installation(tmp_path / "home", ROOST_TOKEN="chosen").start("--demo")
+@pytest.mark.parametrize("host", ["10.0.0.7", "100.64.0.7", "127.0.0.1", "fd00::7", "fe80::7%eth0"])
+def test_a_cluster_is_at_home_on_a_private_address(host):
+    assert refuse_if_public(host) is None
+
+
+@pytest.mark.parametrize("host", ["11.0.0.7", "2a00::7"])
+def test_a_public_address_must_be_asked_for(host):
+    with pytest.raises(click.ClickException, match="--advertise"):
+        refuse_if_public(host)
+
+
+def open_to_others(folder):
+    """The files with any content that another user can reach and read."""
+    for path in folder.iterdir():
+        found = path.stat()
+        if path.is_dir() and found.st_mode & 0o011:
+            yield from open_to_others(path)
+        elif path.is_file() and found.st_mode & 0o044 and found.st_size:
+            yield path
+
+
+def test_the_demo_in_a_home_that_others_can_enter_with_a_chosen_key_and_a_new_one(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "artifacts").mkdir()  # As an earlier release left it.
+    for folder in (home, home / "artifacts"):
+        folder.chmod(0o755)
+    roost = Installation(home, ROOST_TOKEN="chosen").start("--demo")
     try:
         eventually(lambda: "demo:predict" in roost.log.read_text(), 60)
         assert roost.predict("demo", [[5.1, 3.5, 1.4, 0.2]]) == ["setosa"]
+        assert not list(open_to_others(home))
         assert not (roost.home / "token").exists()
         assert roost.run("migrate", "--new-admin-key").returncode == 0
         eventually(lambda: roost.ask("demo", [[1, 1, 1, 1]]).status_code == 401)

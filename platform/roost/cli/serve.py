@@ -172,6 +172,9 @@ def _with_door(command: Callable[..., None]) -> Callable[..., None]:
                 raise click.ClickException(
                     f"The database's host is out of reach: {error}"
                 ) from None
+            if not advertise:
+                bound = listener.getsockname()[0]
+                listeners.refuse_if_public(own if bound in listeners.EVERYWHERE else bound)
             door = listener, listeners.address_of(listener, advertise or host, own)
         with refusals():
             command(name, *door, **more)
