@@ -26,9 +26,13 @@ def test_a_models_life(roost, classifier, classifier_file):
     assert f"{name}@1 90%, {name}@2 10%" in roost.run("list").stdout
     assert "must sum to 100" in roost.run("traffic", name, "@1=5").stderr
     assert "Name one deployed model" in roost.run("undeploy", name).stderr
+    for version in "21":  # A batch job takes the default, so that follows the traffic.
+        roost.run_json("traffic", name, f"@{version}=100")
+        assert roost.call("GET", f"models/{name}")["versionId"] == version
     roost.run_json("traffic", name, "@1=30", f"{name}@2=70")
     left = roost.run_json("undeploy", name, "@1")
     assert left["trafficSplit"] == {second["deployedModel"]["id"]: 100}
+    assert roost.call("GET", f"models/{name}")["versionId"] == "2"
 
     assert "undeploy it first" in roost.run("models", "delete", name).stderr
     assert [m["versionId"] for m in roost.run_json("models", "list", name)] == ["1", "2"]

@@ -76,13 +76,17 @@ def batch(client: Client, model: str, inputs: list[str], output: str, **options:
     if client.as_json:
         show_json(job)
     else:
-        say(f"{_counts(job)}. They are in {local or folder}")
+        say(f"{_counts(job)}, by {_version_of(job)}. They are in {local or folder}")
 
 
 def _format_of(source: str) -> str:
     path = Path(source).expanduser()
     first = min((each for each in path.glob("[!._]*")), default=path) if path.is_dir() else path
     return _FORMATS.get(first.suffix.lower(), "jsonl")
+
+
+def _version_of(job: Json) -> str:
+    return f"{last_part(job['model']).partition('@')[0]}@{job['modelVersionId']}"
 
 
 def _counts(job: Json) -> str:
@@ -130,7 +134,7 @@ def list_jobs(client: Client) -> None:
     found = list(client.pages(f"{client.parent}/batchPredictionJobs", "batchPredictionJobs"))
     columns: dict[str, Any] = {
         "JOB": lambda job: last_part(job["name"]),
-        "MODEL": lambda job: f"{last_part(job['model'])}@{job['modelVersionId']}",
+        "MODEL": _version_of,
         "STATE": lambda job: job["state"].removeprefix("JOB_STATE_").lower(),
         "SO FAR": _counts,
     }

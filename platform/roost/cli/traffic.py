@@ -76,7 +76,7 @@ def traffic(client: Client, endpoint: str, shares: tuple[str, ...]) -> None:
                 raise click.UsageError(f"{share!r} should look like @2=10.")
             split[_resolve(current, found[1])] = int(found[2])
         update = {"trafficSplit": split, "etag": current["etag"]}
-        client.call("PATCH", name, update, updateMask="trafficSplit")
+        follow_traffic(client, client.call("PATCH", name, update, updateMask="trafficSplit"))
     _show(client, name)
 
 
@@ -144,6 +144,8 @@ def undeploy(
             )
         with progress(f"Draining {deployed_id}"):
             client.finish(client.call("POST", f"{name}:undeployModel", request))
+        if "trafficSplit" in request and not everything:
+            follow_traffic(client, client.call("GET", name))
     _show(client, name)
 
 
