@@ -1,6 +1,12 @@
-"""Knows a model file by its content, since people name files anything."""
+"""The formats of model file that Roost serves: how to know each, and what runs it.
 
+A file is known by its content, since people name files anything. Nothing here loads a model, so a
+worker may use it in its own process.
+"""
+
+import platform
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +15,14 @@ from workers.errors import Unservable
 
 class Format(NamedTuple):
     description: str
-    opening: bytes
-    """A pattern for the first bytes."""
     loader: str
     """A module in `workers.runtimes` with `load(path, threads)`."""
+    opening: bytes | None = None
+    """A pattern for the file's first bytes. None where names show the format instead."""
+    needs: tuple[str, ...] = ()
+    """Requirements for the model's environment, if the file's own versions do not decide them."""
+    runs_code: bool = True
+    """Whether loading such a file can run its author's code."""
 
 
 COMPRESSORS = {
@@ -21,30 +31,52 @@ COMPRESSORS = {
     rb"BZh": "bz2",
     rb"\xfd7zXZ|\x5d\x00\x00": "lzma",
 }
-"""joblib's."""
+"""How a pickle that joblib has compressed begins."""
 
 _PICKLES = [rb"\x80[\x02-\x05]", rb"c(copy_?reg|sklearn|xgboost)[\w.]*\n", *COMPRESSORS]
+_ZIP = rb"PK\x03\x04.{26}"
+"""What follows is the name of the archive's first member."""
+
+_HAS_CPU_WHEEL = sys.platform == "linux" and platform.machine() == "x86_64"
+# Any release runs older SavedModels. The bound is for a private call, in `runtimes/tensorflow.py`.
+TENSORFLOW = f"{'tensorflow-cpu' if _HAS_CPU_WHEEL else 'tensorflow'}>=2.16,<2.23"
+TORCH = "torch==2.13.*"  # It reads older files. Its tracing exporter is due to go in a later one.
+_TRANSFORMERS = (
+    *(TORCH, "sentence-transformers>=6.3,<7", "transformers>=5.27,<6"),
+    *("onnx", "onnxruntime", "pillow", "sentencepiece"),
+)
 
 FORMATS = {
-    "pickle": Format("a pickle", b"|".join(_PICKLES), "pickled"),
-    "skops": Format("a skops file", rb"PK\x03\x04.{26}(\d+\.np[yz]|schema\.json)", "pickled"),
-    "xgboost": Format("an XGBoost model", rb'\s*\{.{0,200}?learner("\s*:\s*)?\{', "xgboost"),
-    # A fixed block of parameters, then the objective's name after its length.
+    "pickle": Format("a pickle", "pickled", b"|".join(_PICKLES)),
+    "skops": Format("a skops file", "pickled", _ZIP + rb"(\d+\.np[yz]|schema\.json)"),
+    "xgboost": Format(
+        "an XGBoost model", "xgboost", rb'\s*\{.{0,200}?learner("\s*:\s*)?\{', runs_code=False
+    ),
     "xgboost-binary": Format(
-        "an old XGBoost model", rb"(binf)?.{136}[\x05-\x30]\0{7}[a-z]+:[a-z]", "xgboost"
+        "an old XGBoost model",
+        "xgboost",
+        # A fixed block of parameters, then the objective's name after its length.
+        rb"(binf)?.{136}[\x05-\x30]\0{7}[a-z]+:[a-z]",
+        runs_code=False,
     ),
-    "lightgbm": Format("a LightGBM model", rb"tree\r?\nversion=v", "lightgbm"),
-    # A protobuf message that opens with a small ir_version, then another of ModelProto's fields.
-    "onnx": Format("an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
+    "lightgbm": Format("a LightGBM model", "lightgbm", rb"tree\r?\nversion=v", runs_code=False),
+    "onnx": Format(
+        "an ONNX model",
+        "onnx",
+        # A protobuf message that opens with a small ir_version, then another field of ModelProto.
+        rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
+        runs_code=False,
+    ),
     "pytorch": Format(
-        "a PyTorch file", rb"PK\x03\x04.{26}[^/]+/(data|archive_|version|serial)", "pytorch"
+        "a PyTorch file", "pytorch", _ZIP + rb"[^/]+/(data|archive_|version|serial)", (TORCH,)
     ),
-    # These are known by the file's name.
-    "huggingface": Format("a Hugging Face model", rb"(?!)", "text"),
-    "predictor": Format("a predictor", rb"(?!)", "predictor"),
-    "pyfunc": Format("an MLflow model", rb"(?!)", "pyfunc"),
-    "tensorflow": Format("a SavedModel", rb"(?!)", "tensorflow"),
+    "tensorflow": Format("a SavedModel", "tensorflow", needs=("scikit-image", TENSORFLOW)),
+    # Its runtime refuses a model's own code by itself, unless that is trusted.
+    "huggingface": Format("a Hugging Face model", "text", needs=_TRANSFORMERS, runs_code=False),
+    "pyfunc": Format("an MLflow model", "pyfunc"),
+    "predictor": Format("a predictor", "predictor"),
 }
+"""By the name that a version records. The first whose opening matches a file is its format."""
 
 
 def opening_of(path: Path) -> bytes:
@@ -53,19 +85,22 @@ def opening_of(path: Path) -> bytes:
 
 
 def recognise(path: Path) -> str | None:
+    """The name of a file's format, if it is a model."""
     if path.name in ("saved_model.pb", "saved_model.pbtxt"):
         return "tensorflow"
     opening = opening_of(path)
-    matches = (name for name, known in FORMATS.items() if re.match(known.opening, opening, re.S))
-    return next(matches, None)
+    for name, known in FORMATS.items():
+        if known.opening and re.match(known.opening, opening, re.DOTALL):
+            return name
+    return None
 
 
 def find_model(artifact: Path) -> tuple[Path, str]:
     """The one model file of an artifact. Among several, one named `model.*` at the top wins."""
     files = sorted(path for path in artifact.rglob("*") if path.is_file())
     models = {path: known for path in files if (known := recognise(path))}
-    if others := {path: known for path, known in models.items() if known != "pytorch"}:
-        models = others  # It is often the checkpoint that they were exported from.
+    # Beside another model, a PyTorch file is most likely the checkpoint that it was exported from.
+    models = {path: known for path, known in models.items() if known != "pytorch"} or models
     if not models and any(path.suffix in (".h5", ".keras") for path in files):
         raise Unservable("Keras's own files are not served: make a SavedModel with `export`.")
     if not models:
@@ -86,7 +121,10 @@ def find_model(artifact: Path) -> tuple[Path, str]:
 
 
 def _saved_models(models: dict[Path, str], artifact: Path) -> list[Path]:
-    """Their assets may look like other models. Of numbered folders the highest is meant."""
+    """The SavedModels that an artifact is meant to be, or none if it is meant to be something else.
+
+    A SavedModel's assets may look like other models. Of numbered folders the highest is meant.
+    """
     found = {path.parent: path for path, known in models.items() if known == "tensorflow"}
     if artifact in found:
         return [found[artifact]]

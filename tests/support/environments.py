@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workers.node.needs import TENSORFLOW
+from workers.formats import TENSORFLOW
 
 OUTSIDE = Path(__file__).parents[1] / "outside"
 # uv does not read pip's variable, by which a machine may offer PyTorch's small build.

@@ -10,17 +10,17 @@ from endpoints import artifacts
 from endpoints.errors import invalid
 from endpoints.names import is_model_file
 from workers.errors import Unservable, summarise
+from workers.formats import FORMATS
 from workers.orders import Source
 
 _REPOSITORY = re.compile(r"hf://(?!(?:datasets|spaces)/)([\w.-]+(?:/[\w.-]+)?)(?:@([\w.%-]+))?/?")
 _OTHER_FORMATS = (".gguf", ".h5", ".mlmodel", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 _OTHER_FOLDERS = ("coreml", "onnx", "openvino", "original", "runs")
 _RUN_CODE = ("MLmodel", "predictor.py", "requirements.txt")
-_ONLY_DATA = ("huggingface", "lightgbm", "onnx", "xgboost", "xgboost-binary")
 
 
 def refuse_code(source: Source) -> None:
-    if source.format not in _ONLY_DATA:
+    if FORMATS[source.format].runs_code:
         raise Unservable(
             f"Loading {source.file} can run its author's code. If you trust it, deploy it with "
             "--trust-remote-code."

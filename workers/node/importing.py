@@ -107,7 +107,7 @@ def _describe_server(artifact: Path, image: str) -> dict[str, Any]:
     artifact.mkdir(exist_ok=True)
     if image:
         find_engine(image)
-    requirements = [] if image else needs.requirements_for(SERVER, {}, listed_in(artifact), {})
+    requirements = [] if image else needs.without_comments(listed_in(artifact))
     signature = Signature(
         interface=image or "A command", layout="body", inputs=(), methods={"predict": ()}
     )

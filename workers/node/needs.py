@@ -1,6 +1,5 @@
-"""From what a model was saved with, to what its environment must hold. These are pure."""
+"""Works out, by pure functions, what a model's environment must hold."""
 
-import platform
 import sys
 from collections.abc import Iterable, Mapping
 from importlib.metadata import Distribution
@@ -9,9 +8,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from workers.formats import FORMATS
+from workers.formats import TORCH as TORCH
+
 _BESIDE_SCIKIT_LEARN = ("joblib", "numpy", "pandas", "scipy")
 
-# Old releases set no upper bounds on what they import, and break under today's.
+# Old releases set no upper bounds on what they import, and break under today's. Each row is a
+# library, a release, and the bounds that all of its earlier releases need.
 _CONTEMPORARIES = [
     ("scikit-learn", "1.4.2", ["numpy<2", "scipy<1.12", "pandas<2.2"]),
     ("scikit-learn", "1.6", ["scipy<1.15"]),
@@ -25,17 +28,6 @@ _CONTEMPORARIES = [
 _OLDEST_XGBOOST = "1.7.6"
 """It reads the files of every release before it, and has wheels for current Pythons."""
 
-# Any release runs older SavedModels. The bound is for a private call, in `runtimes/tensorflow.py`.
-_CPU_WHEEL = sys.platform == "linux" and platform.machine() == "x86_64"
-TENSORFLOW = f"tensorflow{'-cpu' * _CPU_WHEEL}>=2.16,<2.23"
-
-TORCH = "torch==2.13.*"  # It reads older files. Its tracing exporter is due to go in a later one.
-TEXT = (
-    *(TORCH, "sentence-transformers>=6.3,<7", "transformers>=5.27,<6"),
-    *("onnx", "onnxruntime", "pillow", "sentencepiece"),
-)
-_BY_FORMAT = {"tensorflow": ("scikit-image", TENSORFLOW), "pytorch": (TORCH,), "huggingface": TEXT}
-
 
 def parse(line: str) -> Requirement | None:
     """None for an option, a path or a URL, which only an installer can judge."""
@@ -46,6 +38,7 @@ def parse(line: str) -> Requirement | None:
 
 
 def name_of(package: Requirement | Distribution) -> str:
+    """A `-cpu` build counts as the library itself."""
     return canonicalize_name(package.name).removesuffix("-cpu")
 
 
@@ -61,28 +54,39 @@ def is_met(line: str, installed: Mapping[str, str]) -> bool:
 def requirements_for(
     file_format: str, saved_with: Mapping[str, str], listed: Iterable[str], own: Mapping[str, str]
 ) -> list[str]:
-    """The artifact's own list, then what its files show about libraries that it does not pin."""
-    lines = [text for line in listed if (text := line.partition(" #")[0].strip("\ufeff \t"))]
-    lines = [line for line in lines if not line.startswith("#")]
+    """The artifact's own list, then what its format and its files add to that.
+
+    `saved_with` has the libraries that the files show, and `own` those that the worker has.
+    """
+    lines = without_comments(listed)
     requirements = list(filter(None, map(parse, lines)))
-    if usual := _BY_FORMAT.get(file_format):
+    if usual := FORMATS[file_format].needs:
         named = {*map(name_of, requirements)}
         return lines + [need for need in usual if name_of(Requirement(need)) not in named]
     pinned = {
         name_of(r): s.version for r in requirements for s in r.specifier if s.operator == "=="
     }
-
     versions = {name: _to_load(name, saved, file_format, own) for name, saved in saved_with.items()}
     needs = [f"{name}=={version}" if version else name for name, version in versions.items()]
-    versions |= pinned
-    if "scikit-learn" in versions:
-        needs += _BESIDE_SCIKIT_LEARN
-    for name, before, bounds in _CONTEMPORARIES:
-        if (version := versions.get(name)) and _release(version) < _release(before):
-            needs += [b for b in bounds if not versions.get(name_of(Requirement(b)))]
+    needs += _companions(versions | pinned)
+    # NumPy's pickles are portable enough that it alone is no reason to build an environment.
     if saved_with.get("numpy") and not all(is_met(need, own) for need in needs + lines):
         needs.append("numpy<2" if saved_with["numpy"] == "1" else "numpy>=1.26.1")
     return lines + sorted({need for need in needs if name_of(Requirement(need)) not in pinned})
+
+
+def without_comments(listed: Iterable[str]) -> list[str]:
+    lines = (line.partition(" #")[0].strip("\ufeff \t") for line in listed)
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _companions(versions: Mapping[str, str]) -> list[str]:
+    """What these libraries need beside them, of those that have no version yet."""
+    needs = list(_BESIDE_SCIKIT_LEARN) if "scikit-learn" in versions else []
+    for name, before, bounds in _CONTEMPORARIES:
+        if (version := versions.get(name)) and _release(version) < _release(before):
+            needs += [bound for bound in bounds if not versions.get(name_of(Requirement(bound)))]
+    return needs
 
 
 def _to_load(name: str, saved: str, file_format: str, own: Mapping[str, str]) -> str:
