@@ -27,13 +27,15 @@ from workers.orders import (
     Verify,
     to_line,
 )
-from workers.replica.examples import convert_parquet
 from workers.replica.inspection import inspect, verify
+from workers.replica.parquet import convert_to_json
 from workers.replica.server import serve
 from workers.servers.spec import Server
 
 
 def obey(lifeline: socket.socket) -> NoReturn:
+    """Carry out the order that comes down the lifeline, and exit."""
+
     def report(message: Report) -> None:
         lifeline.sendall(to_line(message))
 
@@ -49,7 +51,7 @@ def obey(lifeline: socket.socket) -> NoReturn:
         die_when_closed(lifeline.fileno())
         match order:
             case ReadParquet():
-                convert_parquet(Path(order.file))
+                convert_to_json(Path(order.file))
                 report(Ready())
             case Inspect():
                 report(inspect(order))

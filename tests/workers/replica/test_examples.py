@@ -13,6 +13,8 @@ from tests.support.models import ask, dump, load_model, people, records
 from tests.support.waiting import eventually
 from workers.errors import Unservable
 from workers.replica import gate
+from workers.replica.examples import read_examples
+from workers.signature import Declaration, DeclaredField, Field, Signature
 
 FRAME, SCORE = people(rows=60)
 COLUMNS = ColumnTransformer([("n", StandardScaler(), ["age"]), ("c", OneHotEncoder(), ["city"])])
@@ -64,6 +66,15 @@ def test_a_header_names_the_columns_of_a_model_that_has_none(tmp_path):
     model = LinearRegression().fit([[0, 0], [1, 0], [0, 1]], [0, 100, 1])
     runtime = check(tmp_path, "a,b,expected\n1,2,102\n", model)
     assert ask(runtime, [{"b": 2.5, "a": 1}]) == pytest.approx([102.5])
+
+
+@pytest.mark.parametrize("content", ["a,b\n1,2\n", '{"a": 1, "b": 2}'])
+def test_a_declared_type_overrules_the_one_that_the_examples_suggest(tmp_path, content):
+    (file := tmp_path / "examples").write_text(content)
+    shown = Signature(interface="", layout="columns", inputs=(), named=False, methods={})
+    declaration = Declaration((DeclaredField("a", "any"), DeclaredField("b")))
+    signature, _ = read_examples(file, shown, declaration)
+    assert signature.inputs == (Field("a", "any"), Field("b", "int64"))
 
 
 def test_a_deploy_is_gated_by_examples_in_parquet(roost, tmp_path):
