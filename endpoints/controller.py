@@ -8,12 +8,14 @@ from typing import TypeVar
 from django.db import Error as DatabaseError
 
 from endpoints.background import Every, Follower, Routine
-from endpoints.models import BatchJob, Operation, Rollout, Worker
+from endpoints.models import Operation, Rollout, Worker
 from endpoints.services import (
     audit,
     batches,
     deployments,
     fleet,
+    following,
+    garbage,
     imports,
     operations,
     placing,
@@ -31,12 +33,14 @@ LEASE = "controller"
 FOLD_S = 10.0
 HOUSEKEEPING_S = 30.0
 EVERYTHING = -1
-"""As a revision, one that is before all others."""
+"""A revision before all others, so that everything counts as changed since."""
 
 T = TypeVar("T", Operation, Rollout)
 
 
 class Controller(Follower):
+    """Every control process has one, and only the one that holds the lease acts."""
+
     def __init__(self, name: str, address: str) -> None:
         super().__init__()
         self.is_leading = False
@@ -72,13 +76,14 @@ class Controller(Follower):
             self._is_short_of_room = placing.place_replicas(self._revision, self._workers, busy)
         if has_changed:
             self._autoscaler.forget_settings()
-            rollouts.follow_aliases(self._revision)
+            following.follow_aliases(self._revision)
         if has_changed or self._is_waiting:
             self._advance()
         self._revision = revision
 
     @property
     def is_patient(self) -> bool:
+        """Whether it is too soon after a start or an outage to take a silent worker for dead."""
         return time.monotonic() < self._patient_until
 
     def _beat(self) -> None:
@@ -104,14 +109,13 @@ class Controller(Follower):
     def _advance(self) -> None:
         _each(rollouts.active().select_related("endpoint", "operation"), rollouts.advance)
         pending = Operation.objects.filter(done=False, deployed_model__isnull=False)
-        _each(
-            rows := list(pending.select_related("deployed_model").order_by("pk")),
-            deployments.advance,
-        )
+        rows = list(pending.select_related("deployed_model").order_by("pk"))
+        _each(rows, deployments.advance)
         self._is_waiting = bool(rows)  # A rollout has an operation too.
 
 
 def _standing(worker: Worker) -> tuple[object, ...]:
+    """What of a worker bears on placement."""
     return worker.token, worker.drained, worker.leaving
 
 
@@ -145,13 +149,13 @@ class Housekeeper(Routine):
             return
         if Operation.objects.filter(done=False).exists():
             imports.resend_lost()
-        if BatchJob.objects.filter(state__in=BatchJob.ACTIVE).exists():
+        if batches.active().exists():
             batches.offer()
         if self._tidying_due():
             for service in (audit, operations, request_log, usage, users):
                 service.forget_old()
             fleet.forget_dead()
             try:
-                imports.collect_garbage()
+                garbage.collect()
             except OSError as error:
                 logger.warning("The artifact store cannot be tidied: %s", error)

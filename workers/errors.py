@@ -1,4 +1,4 @@
-"""Faults that have an owner, and how they are worded."""
+"""The errors that a worker and its children raise, and how they are worded."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,10 @@ class Unsupported(BadRequest):
     status = 501
 
 
+class Interrupted(Exception):
+    """An import or a shard was cancelled, or its worker is stopping and leaves it for another."""
+
+
 def summarise(error: BaseException) -> str:
     """An exception as one line, without the advice and C++ stacks that libraries append."""
     first_line = next(iter(str(error).strip().splitlines()), "")
@@ -28,6 +32,7 @@ def summarise(error: BaseException) -> str:
 
 
 def some_fields(names: Sequence[str]) -> str:
+    """As in "fields 'a', 'b'", and short however many there are."""
     shown = ", ".join(repr(name[:80]) for name in names[:5])
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"field{'s' * (len(names) > 1)} {shown}{more}"
+    return f"{'fields' if len(names) > 1 else 'field'} {shown}{more}"

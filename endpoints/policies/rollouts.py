@@ -16,12 +16,14 @@ LATENCY_SLACK_S = 0.01
 PATIENCE_S = 5.0
 MAX_SLOW_SHARE = 0.25
 MAX_LABEL_SHIFT = 0.6
-"""Of one label's rows. Two swapped labels among many would hardly show in the whole."""
+"""The share of one label's rows that may change. Two swapped labels among many hardly show in the
+whole."""
 
 LEAST_TO_CONDEMN = 20
-"""Replies. Fewer can differ widely by chance."""
+"""The fewest replies that can fail a step. Fewer can differ widely by chance."""
 
 _CONFIDENCE = 2.58
+"""Standard deviations, for 99%."""
 
 
 class Rules(Struct, rename="camel", frozen=True):
@@ -67,12 +69,13 @@ class Tally(Struct):
     current: Calls = field(default_factory=Calls)
     candidate: Calls = field(default_factory=Calls)
     mirrored: Calls = field(default_factory=Calls)
-    """The candidate's, for requests that the current model had answered."""
+    """The candidate's answers to repeats of requests that the current model had answered."""
     sent: int = 0
-    """How many of those were sent, answered or not."""
+    """How many repeats were sent, answered or not."""
     timed: int = 0
+    """The repeats that did not wait behind callers, so that their time is a fair measure."""
     slow: int = 0
-    """These two are of those that did not wait behind callers."""
+    """Those of the timed ones that took too long."""
     last_error: str = ""
     differences: Differences = field(default_factory=Differences)
 
@@ -94,6 +97,8 @@ class Verdict(StrEnum):
 
 
 class _Check(NamedTuple):
+    """A measured share, which should be within a limit, and what to say if it is not."""
+
     share: float
     samples: int
     limit: float
@@ -108,6 +113,7 @@ class _Check(NamedTuple):
 
 
 def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verdict, str]:
+    """The verdict on a step so far, and why."""
     doubts = [check for check in _checks(rules, tally) if check.share > check.limit]
     findings = [check.finding for check in doubts if check.is_certain]
     if rules.shadow:
@@ -129,12 +135,21 @@ def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verd
     return Verdict.WAIT, lack
 
 
+def is_untried(rules: Rules, step: int, tally: Tally) -> bool:
+    """Whether a rollout that waits for no samples leaves its first step with too few to judge."""
+    is_judged = rules.max_difference < 1
+    is_scant = _samples(rules, step, tally) < LEAST_TO_CONDEMN
+    return is_judged and step == 0 and not rules.min_samples and is_scant
+
+
 def _samples(rules: Rules, step: int, tally: Tally) -> int:
+    """The requests that count towards `min_samples`."""
     if not rules.steps[step]:
         # Streams and invoked routes are never repeated, so shadowing can say nothing of them.
         return tally.mirrored.count if tally.sent else tally.current.count
-    has_shadowed = 0 in rules.steps
-    return tally.mirrored.count + tally.candidate.count * (has_shadowed or not tally.sent)
+    if tally.sent and 0 not in rules.steps:  # No earlier step has compared its answers.
+        return tally.mirrored.count
+    return tally.mirrored.count + tally.candidate.count
 
 
 def _error_rates(tally: Tally) -> tuple[float, float]:
@@ -154,7 +169,7 @@ def _checks(rules: Rules, tally: Tally) -> Iterator[_Check]:
         yield _Check(theirs, calls.count, ours + rules.max_error_rate, finding)
 
     differences = tally.differences
-    replies = differences.replies * (differences.replies >= LEAST_TO_CONDEMN)
+    replies = _if_enough(differences.replies)
     difference, output = differences.largest()
     finding = (
         f"{difference:.0%} of its replies have another form than the current model's."
@@ -172,11 +187,16 @@ def _checks(rules: Rules, tally: Tally) -> Iterator[_Check]:
 
     slow = tally.slow / max(1, tally.timed)
     finding = f"It took over {rules.max_latency_ratio:g} times as long for {slow:.0%} of requests."
-    yield _Check(slow, tally.timed * (tally.timed >= LEAST_TO_CONDEMN), MAX_SLOW_SHARE, finding)
+    yield _Check(slow, _if_enough(tally.timed), MAX_SLOW_SHARE, finding)
+
+
+def _if_enough(samples: int) -> int:
+    """A check with no samples can raise a doubt, but never be certain."""
+    return samples if samples >= LEAST_TO_CONDEMN else 0
 
 
 def patience_s(rules: Rules, current_s: float) -> float:
-    """For a repeated request. It is far past too slow, and leaves time to wake."""
+    """How long a repeat is waited for. It is far past too slow, and leaves time to wake."""
     return PATIENCE_S + 4 * rules.max_latency_ratio * current_s
 
 

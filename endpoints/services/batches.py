@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
@@ -22,13 +22,17 @@ MAX_ATTEMPTS = 3
 State = BatchJob.State
 
 
+def active() -> QuerySet[BatchJob]:
+    return BatchJob.objects.filter(state__in=BatchJob.ACTIVE)
+
+
 def create(
     parent: Parent, name: VersionName, values: Mapping[str, Any], request: dict[str, Any]
 ) -> BatchJob:
     if name.parent != parent:
         raise invalid(f"The model must be in {parent}.")
     with revisions.change():
-        if BatchJob.objects.filter(state__in=BatchJob.ACTIVE).count() >= MAX_ACTIVE_JOBS:
+        if active().count() >= MAX_ACTIVE_JOBS:
             raise ApiError(
                 Code.RESOURCE_EXHAUSTED,
                 f"{MAX_ACTIVE_JOBS:,} jobs are active: wait for some to end.",
@@ -79,19 +83,24 @@ def fail(job_pk: int, error: ApiError) -> None:
 
 def _end(job_pk: int, state: State, **fields: Any) -> None:
     """The first ending stands."""
-    now, active = timezone.now(), BatchJob.objects.filter(pk=job_pk, state__in=BatchJob.ACTIVE)
-    active.update(state=state, end_time=now, update_time=now, **fields)
+    now = timezone.now()
+    active().filter(pk=job_pk).update(state=state, end_time=now, update_time=now, **fields)
 
 
 def _open() -> QuerySet[Shard]:
     return Shard.objects.filter(done=False, job__state__in=BatchJob.ACTIVE)
 
 
+def _lock(job_pk: int) -> bool:
+    """Hold the job's row until the transaction ends. False if it has been deleted."""
+    return bool(BatchJob.objects.filter(pk=job_pk).update(update_time=timezone.now()))
+
+
 def claim(job_pk: int, worker_pk: int) -> Shard | None:
     """One of the job's shards that nobody has, unless as many are running as it allows."""
     with transaction.atomic():
         shards = _open().filter(job=job_pk)
-        if not BatchJob.objects.filter(pk=job_pk).update(update_time=timezone.now()):  # Its lock.
+        if not _lock(job_pk):
             return None
         if not (shard := shards.filter(worker=None).select_related("job").order_by("pk").first()):
             return None
@@ -104,12 +113,9 @@ def claim(job_pk: int, worker_pk: int) -> Shard | None:
                 ApiError(Code.ABORTED, f"A worker stopped during one shard {MAX_ATTEMPTS} times."),
             )
             return None
-        shard.worker_id, shard.attempts, shard.succeeded, shard.failed = (
-            worker_pk,
-            shard.attempts + 1,
-            0,
-            0,
-        )
+        shard.worker_id = worker_pk
+        shard.attempts += 1
+        shard.succeeded = shard.failed = 0
         shard.save()
         pending = BatchJob.objects.filter(pk=job_pk, state=State.PENDING)
         pending.update(state=State.RUNNING, start_time=timezone.now())
@@ -126,17 +132,17 @@ def report(shard: Shard) -> bool:
 
 
 def release(shard: Shard, error: ApiError | None) -> None:
-    """For another try. Without an error, the try that it was on does not count."""
+    """Give it up for another try. Without an error, the try that it was on does not count."""
     if error and shard.attempts >= MAX_ATTEMPTS and report(shard):
         fail(shard.job_id, error)
-    _claimed(shard).update(
-        worker=None, succeeded=0, failed=0, attempts=F("attempts") - int(error is None)
-    )
+    attempts = shard.attempts if error else shard.attempts - 1
+    _claimed(shard).update(worker=None, succeeded=0, failed=0, attempts=attempts)
 
 
 def finish(shard: Shard, pieces: Iterable[dict[str, Any]] = ()) -> None:
+    """A job's first shard ends with the pieces that it has cut, and its last ends the job."""
     with transaction.atomic():
-        BatchJob.objects.filter(pk=shard.job_id).update(update_time=timezone.now())  # Its lock.
+        _lock(shard.job_id)
         if not _claimed(shard).update(done=True, succeeded=shard.succeeded, failed=shard.failed):
             return
         if Shard.objects.bulk_create(Shard(job_id=shard.job_id, piece=piece) for piece in pieces):

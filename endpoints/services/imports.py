@@ -1,8 +1,5 @@
 """From an upload request to a version. A worker does the middle part, as a task."""
 
-import shutil
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -13,15 +10,14 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from endpoints import artifacts, staging, store
+from endpoints import artifacts, staging
 from endpoints.errors import ApiError, Code
-from endpoints.models import Artifact, BatchJob, Model, Operation, Version
+from endpoints.models import Artifact, Model, Operation, Version
 from endpoints.names import DEFAULT_ALIAS, Parent, VersionName
 from endpoints.services import audit, fleet, operations, revisions, tasks, versions
 
 TASK = "roost.import_version"
 MAX_ATTEMPTS = 3
-DAY_S = 24 * 3600
 RESEND_AFTER = timedelta(seconds=5)
 
 
@@ -67,14 +63,14 @@ def _existing_model(parent: Parent, model_id: str, new_model: bool) -> Model | N
     return None
 
 
-def _pending() -> QuerySet[Operation]:
+def pending() -> QuerySet[Operation]:
     return Operation.objects.filter(kind=Operation.Kind.UPLOAD_MODEL, done=False)
 
 
 @transaction.atomic
 def claim(operation_pk: int, worker_pk: int) -> Operation | None:
     """The operation, unless another run of the task has it or has ended it."""
-    free = _pending().filter(pk=operation_pk, worker=None)
+    free = pending().filter(pk=operation_pk, worker=None)
     if not free.update(worker=worker_pk, attempts=F("attempts") + 1):
         return None
     operation = Operation.objects.get(pk=operation_pk)
@@ -87,17 +83,21 @@ def claim(operation_pk: int, worker_pk: int) -> Operation | None:
     return operation
 
 
-def is_still_claimed(operation: Operation) -> bool:
+def _claimed(operation: Operation) -> QuerySet[Operation]:
     claim = {"worker": operation.worker_id, "attempts": operation.attempts}
-    return _pending().filter(pk=operation.pk, **claim).exists()
+    return pending().filter(pk=operation.pk, **claim)
+
+
+def is_still_claimed(operation: Operation) -> bool:
+    return _claimed(operation).exists()
 
 
 def finish(operation: Operation, imported: Imported) -> None:
+    """Store its folders and write the version, unless the claim was lost meanwhile."""
     folders = {"artifact": imported.artifact, "plan": imported.plan}
     sealed = {key: (folder, artifacts.seal(folder)) for key, folder in folders.items() if folder}
     for folder, digest in sealed.values():
-        Artifact.objects.get_or_create(digest=digest)  # First, so that no orphan goes unseen.
-        artifacts.publish(folder, digest)
+        _publish(folder, digest)
     request = operation.request
     model_id = operation.subject.removeprefix("models/")
     with revisions.change():
@@ -114,11 +114,22 @@ def finish(operation: Operation, imported: Imported) -> None:
             artifacts.admit(folder, digest)
             setattr(version, f"{key}_id", digest)
         version.save()
-        versions.assign_aliases(
-            version, request["aliases"] + [DEFAULT_ALIAS] * request["new_model"]
-        )
+        default = [DEFAULT_ALIAS] if request["new_model"] else []
+        versions.assign_aliases(version, request["aliases"] + default)
         operations.succeed(operation, model=model.name, modelVersionId=str(version.number))
-    discard_uploads(operation)
+    _discard_uploads(operation)
+
+
+def _publish(folder: Path, digest: str) -> None:
+    """The row is written outside the version's transaction, and so outlasts a failure of that.
+
+    It is how `garbage.collect` finds the files of a version that never came to be.
+    """
+    Artifact.objects.get_or_create(digest=digest)
+    try:
+        artifacts.publish(folder, digest)
+    finally:  # If the import was cancelled meanwhile, the row may have been collected.
+        Artifact.objects.get_or_create(digest=digest)
 
 
 def fail(operation: Operation, error: ApiError) -> None:
@@ -126,7 +137,7 @@ def fail(operation: Operation, error: ApiError) -> None:
         if not is_still_claimed(operation):
             return
         operations.fail(operation, error)
-    discard_uploads(operation)
+    _discard_uploads(operation)
 
 
 def cancel(operation: Operation) -> None:
@@ -137,61 +148,26 @@ def cancel(operation: Operation) -> None:
 
 def release(operation: Operation) -> None:
     """Give up a claim, so that the import is offered again."""
-    claim = {"worker": operation.worker_id, "attempts": operation.attempts}
-    _pending().filter(pk=operation.pk, **claim).update(worker=None)
+    _claimed(operation).update(worker=None)
 
 
-def discard_uploads(operation: Operation) -> None:
-    for key in ("artifact_uri", "examples_uri"):
-        staging.discard_upload(operation.request["files"][key] or "")
+def sources_of(operation: Operation) -> list[str]:
+    """The URIs that it reads."""
+    files = operation.request["files"]
+    return list(filter(None, (files["artifact_uri"], files["examples_uri"])))
+
+
+def _discard_uploads(operation: Operation) -> None:
+    for uri in sources_of(operation):
+        staging.discard_upload(uri)
 
 
 def resend_lost() -> None:
     """Offer again the imports whose message, or whose worker, went missing."""
-    _pending().filter(worker__seen_time__lt=revisions.alive_since()).update(worker=None)
+    pending().filter(worker__seen_time__lt=revisions.alive_since()).update(worker=None)
     if not fleet.open_workers().exclude(operations__done=False).exists():
         return  # They are busy, so a message that waits is not lost, and copies would pile up.
-    waiting = _pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
+    waiting = pending().filter(worker=None, update_time__lt=timezone.now() - RESEND_AFTER)
     for operation_pk in waiting.order_by("pk").values_list("pk", flat=True)[:10]:
         Operation.objects.filter(pk=operation_pk).update(update_time=timezone.now())
         tasks.send(TASK, operation_pk)
-
-
-def collect_garbage() -> None:
-    """Delete the artifacts of deleted versions, and the uploads that nobody came back for."""
-    unused = Artifact.objects.filter(versions=None, plan_of=None)
-    for digest in list(unused.values_list("pk", flat=True)):
-        store.prepare()  # If it does not answer, learn that before holding up every change.
-        with revisions.change():
-            if _pending().exists():  # It may have just published the same content.
-                break
-            if unused.filter(pk=digest).delete()[0]:
-                artifacts.evict(digest)
-    in_use = [
-        request["files"][key] or ""
-        for request in _pending().values_list("request", flat=True)
-        for key in ("artifact_uri", "examples_uri")
-    ]
-    for job in BatchJob.objects.filter(state__in=BatchJob.ACTIVE):
-        in_use += [job.output_directory, *job.request["inputConfig"]["gcsSource"]["uris"]]
-    staging.discard_abandoned_uploads(in_use)
-
-
-def sweep_host() -> None:
-    """Delete what work that died left on this host, and its copies of deleted artifacts."""
-    # Listed first, so that whatever begins meanwhile is safe.
-    folders, copies = list(artifacts.scratch_root().glob("*")), set(artifacts.copies())
-    running = set(_pending().values_list("operation_id", flat=True))
-    if not running:
-        for digest in copies - set(Artifact.objects.values_list("pk", flat=True)):
-            artifacts.drop_local(digest)
-    jobs = BatchJob.objects.filter(state__in=BatchJob.ACTIVE)
-    running |= set(jobs.values_list("job_id", flat=True))
-    for folder in folders:
-        with suppress(FileNotFoundError):
-            owner, is_old = (
-                folder.name.partition("-")[0],
-                time.time() - folder.stat().st_mtime > DAY_S,
-            )
-            if owner not in running and (owner.isdecimal() or is_old):
-                shutil.rmtree(folder, ignore_errors=True)

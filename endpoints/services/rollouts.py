@@ -1,6 +1,5 @@
 """Rollouts. A call starts or ends one, and `advance` takes it from step to step."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,20 +11,20 @@ from msgspec.structs import replace
 
 from endpoints.errors import ApiError, Code, failed_precondition, not_found
 from endpoints.models import DeployedModel, Endpoint, Operation, Rollout
-from endpoints.names import Parent, VersionName, parse_version_name
-from endpoints.policies import rollouts, traffic
+from endpoints.names import Parent, VersionName
+from endpoints.policies import rollouts, signatures, traffic
 from endpoints.policies.rollouts import Rules, Tally, Verdict
-from endpoints.services import audit, deployments, edits, endpoints, operations, revisions, versions
-
-logger = logging.getLogger(__name__)
+from endpoints.services import audit, deployments, edits, endpoints, operations, revisions
 
 ROLLOUTS_KEPT = 100
 """For each endpoint."""
 
 UNATTENDED = Rules(min_samples=0)
-"""For a rollout that nobody watches: a quiet endpoint must not hold it up."""
+"""For a rollout that nobody watches. A quiet endpoint must not hold it up, so with too few requests
+to judge by, the candidate need only take the same inputs."""
 
 State = Rollout.State
+_UNASKED = "It passed every step, with no request to compare its answers on."
 _INHERITED = (*DeployedModel.SCALING, "target_replicas", "machine_type", "memory_limit_mb")
 
 
@@ -49,7 +48,10 @@ def start(
     replaces: str,
     rules: Rules,
 ) -> Rollout:
-    """The candidate is deployed as the model that it replaces is, but for `values`."""
+    """The candidate inherits the settings of the model that it replaces, but for `values`.
+
+    That model is the one whose id is `replaces`, or else the one with most traffic.
+    """
     with revisions.change():
         endpoint = endpoints.find(parent, endpoint_id)
         if running := active().filter(endpoint=endpoint).first():
@@ -90,6 +92,7 @@ def _busiest(endpoint: Endpoint) -> str:
 
 
 def add_tally(rollout_pk: int, step: int, tally: Tally) -> None:
+    """Add what a gateway has seen, unless that step is over."""
     with transaction.atomic():
         rows = Rollout.objects.filter(pk=rollout_pk, step=step, state=State.RUNNING)
         if rollout := rows.select_for_update().first():
@@ -137,6 +140,7 @@ def undo(parent: Parent, endpoint_id: str) -> Endpoint:
 
 
 def advance(rollout: Rollout) -> None:
+    """It is judged first outside a change, since nearly always there is nothing to do."""
     verdict, reason = _judge(rollout)
     if verdict is Verdict.WAIT:
         if reason != rollout.reason:
@@ -155,7 +159,7 @@ def advance(rollout: Rollout) -> None:
                 _keep_evidence(fresh, Verdict.PASS)
                 _enter(fresh, fresh.step + 1)
             case Verdict.PASS, _:
-                _promote(fresh, "It passed every step.")
+                _promote(fresh, "It passed every step." if _was_asked(fresh) else _UNASKED)
 
 
 def _judge(rollout: Rollout) -> tuple[Verdict, str]:
@@ -168,12 +172,29 @@ def _judge(rollout: Rollout) -> tuple[Verdict, str]:
         return Verdict.FAIL, "The candidate did not start. " + cause.partition("\n")[0]
     if interference := _interference(rollout):
         return Verdict.FAIL, interference
-    elapsed_s = (timezone.now() - (rollout.step_time or rollout.create_time)).total_seconds()
-    return rollouts.judge(rollout.rules, rollout.step, convert(rollout.tally, Tally), elapsed_s)
+    rules, tally = rollout.rules, convert(rollout.tally, Tally)
+    verdict, reason = rollouts.judge(rules, rollout.step, tally, _step_seconds(rollout))
+    if verdict is Verdict.PASS and rollouts.is_untried(rules, rollout.step, tally):
+        current, candidate = (
+            deployments.find(rollout.endpoint, key).version.signature
+            for key in (rollout.current_id, rollout.candidate_id)
+        )
+        if change := signatures.breaking_change(current, candidate):
+            return Verdict.FAIL, f"{change} If that is meant, deploy it without a rollout."
+    return verdict, reason
+
+
+def _step_seconds(rollout: Rollout) -> float:
+    return (timezone.now() - (rollout.step_time or rollout.create_time)).total_seconds()
+
+
+def _was_asked(rollout: Rollout) -> bool:
+    steps = [*rollout.evidence, step_so_far(rollout, Verdict.PASS)]
+    return any(step["candidate"]["requests"] or step["candidate"]["mirrored"] for step in steps)
 
 
 def _interference(rollout: Rollout) -> str:
-    """What a person does to an endpoint stands, and ends the rollout that it crosses."""
+    """How a person's change to the endpoint has crossed the rollout, which then ends. Or ""."""
     if gone := {rollout.current_id, rollout.candidate_id} - set(rollout.endpoint.serving_ids()):
         return f"Deployed model {min(gone)} was undeployed."
     if rollout.state == State.RUNNING and not rollout.rules.shadow:
@@ -207,10 +228,10 @@ def _enter(rollout: Rollout, step: int) -> None:
 
 
 def step_so_far(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
-    lasted = timezone.now() - (rollout.step_time or rollout.create_time)
+    """The evidence of the step that it is on."""
     return rollouts.evidence(convert(rollout.tally, Tally)) | {
         "percent": rollout.rules.steps[rollout.step],
-        "seconds": round(lasted.total_seconds(), 1),
+        "seconds": round(_step_seconds(rollout), 1),
         "verdict": verdict.value,
     }
 
@@ -254,29 +275,3 @@ def _end(rollout: Rollout, state: State, reason: str) -> None:
     edits.assign(rollout, {"state": state, "reason": reason, "tally": {}})
     action = "PromoteRollout" if state == State.PROMOTED else "RollBackRollout"
     audit.record(action, rollout.name, reason=reason, trafficSplit=rollout.endpoint.traffic_split)
-
-
-def follow_aliases(since: int) -> None:
-    """Roll out, on the endpoints that have changed after a revision, what their aliases name."""
-    following = Endpoint.objects.filter(revision__gt=since).exclude(follows="")
-    busy = DeployedModel.objects.filter(state=DeployedModel.State.DEPLOYING).values("endpoint")
-    for endpoint in following.exclude(rollouts__state__in=Rollout.ACTIVE).exclude(pk__in=busy):
-        try:
-            version = versions.find(parse_version_name(endpoint.follows))
-            if version.pk != endpoint.followed_id:
-                with revisions.change():
-                    Endpoint.objects.filter(pk=endpoint.pk).update(followed=version)
-                    _follow(Endpoint.objects.get(pk=endpoint.pk), parse_version_name(version.name))
-        except ApiError as error:
-            if error.code is not Code.NOT_FOUND:  # Else it is still being imported.
-                logger.warning("%s cannot follow %s: %s", endpoint.name, endpoint.follows, error)
-
-
-def _follow(endpoint: Endpoint, name: VersionName) -> None:
-    place = endpoint.parent, endpoint.endpoint_id, "v1"
-    if not (shares := traffic.shares(endpoint.traffic_split)):
-        count = endpoint.lindorm.get("instance_count", 1)
-        values = {"min_replicas": count, "max_replicas": count}
-        deployments.deploy(*place, version_name=name, values=values, split={traffic.NEW_MODEL: 100})
-    elif all(deployments.find(endpoint, key).version.name != str(name) for key in shares):
-        start(*place, version_name=name, values={}, replaces="", rules=UNATTENDED)

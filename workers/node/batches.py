@@ -18,10 +18,9 @@ from endpoints.errors import ApiError, Code, invalid
 from endpoints.models import BatchJob, DeployedModel, Shard
 from endpoints.services import batches
 from workers.batch.spec import Batch, Piece, Shaping
-from workers.errors import BadRequest, Unservable
+from workers.errors import BadRequest, Interrupted, Unservable
 from workers.node import environments, launching
 from workers.node.children import OWN_PYTHON, Child, spawn
-from workers.node.importing import Interrupted
 from workers.node.slots import DEFAULT_MEMORY_BYTES, LOAD_TIMEOUT_S
 from workers.node.supervisor import Supervisor
 from workers.orders import Cut, Failed, Pieces, Progress, Ready, RunPiece
@@ -35,7 +34,7 @@ T = TypeVar("T")
 
 
 class Runner:
-    """It keeps one replica of the job's model from shard to shard."""
+    """Runs shards of one job, with one replica of its model that it keeps between them."""
 
     def __init__(self, job: BatchJob, supervisor: Supervisor) -> None:
         assert job.version is not None
@@ -53,7 +52,7 @@ class Runner:
         self._changed = threading.Event()
         self._replica: Child | None = None
         self._address = ""
-        self._scratch = Path(settings.SCRATCH, f"job-{os.urandom(6).hex()}")
+        self._scratch = launching.scratch_of(supervisor.worker.pk) / f"job-{os.urandom(6).hex()}"
 
     def run(self, shard: Shard) -> None:
         try:
@@ -69,9 +68,10 @@ class Runner:
             batches.fail(self._job.pk, invalid(str(error)))
         except ApiError as error:
             self.close()
-            batches.release(shard, error) if error.code is Code.INTERNAL else batches.fail(
-                self._job.pk, error
-            )
+            if error.code is Code.INTERNAL:
+                batches.release(shard, error)
+            else:
+                batches.fail(self._job.pk, error)
 
     def close(self) -> None:
         if self._replica:
@@ -85,9 +85,8 @@ class Runner:
         inputs = batch_files.gather(self._job.request["inputConfig"]["gcsSource"]["uris"])
         urls = {batch_files.obtain(url, self._job.job_id): url for url, _ in inputs}
         files = [(file, name) for file, (_, name) in zip(urls, inputs, strict=True)]
-        share = sum(Path(file).stat().st_size for file, _ in files) // (
-            PIECES_FOR_A_CORE * max(1, batches.count_cores())
-        )
+        total_bytes = sum(Path(file).stat().st_size for file in urls)
+        share = total_bytes // (PIECES_FOR_A_CORE * max(1, batches.count_cores()))
         piece_bytes = min(max(share, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
         child = self._start_child(Cut(self._batch, files, piece_bytes))
         cut = self._wait(
@@ -124,20 +123,17 @@ class Runner:
     def _start_replica(self, shard: Shard) -> None:
         version, batch = self._version, self._batch
         python = launching.make_ready(version)
-        spec = self._job.request.get("explanationSpec", {})
-        deployed = DeployedModel(
+        deployed = DeployedModel(  # It is never saved: no endpoint has this replica.
             version=version,
             deployed_model_id=self._job.job_id,
-            explanation_spec=spec,
+            explanation_spec=self._job.request.get("explanationSpec", {}),
             disable_explanations=not batch.explains,
         )
         order, launch = launching.prepare(
             deployed, "batch", python, 1, self._scratch, self._supervisor.warm_parent
         )
-        self._address, self._replica = (
-            order.address,
-            (replica := Child(order, launch, self._changed.set)),
-        )
+        self._address = order.address
+        self._replica = replica = Child(order, launch, self._changed.set)
         deadline = time.monotonic() + LOAD_TIMEOUT_S
 
         def is_ready() -> bool:
@@ -150,6 +146,7 @@ class Runner:
             os.setpriority(os.PRIO_PGRP, replica.pid or 0, 10)  # Online predictions come first.
 
     def _wait(self, child: Child, shard: Shard, result: Callable[[], T | None]) -> T:
+        """Until there is a result. Meanwhile it reports progress, and watches the replica."""
         try:
             while True:
                 ended = child.ended
@@ -159,7 +156,10 @@ class Runner:
                     raise self._failure(child)
                 if self._supervisor.stopping.is_set() or not batches.report(shard):
                     raise Interrupted
-                if self._replica and self._replica.memory_bytes(True) > DEFAULT_MEMORY_BYTES:
+                if (
+                    self._replica
+                    and self._replica.memory_bytes(with_children=True) > DEFAULT_MEMORY_BYTES
+                ):
                     self._replica.kill("The model's process passed its memory limit.")
                 self._changed.wait(CHECK_S)
                 self._changed.clear()

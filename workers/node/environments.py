@@ -1,4 +1,8 @@
-"""The Python environments that models run in: the worker's own if it fits, else one built by uv."""
+"""The Python environments that models run in: the worker's own if it fits, else one built by uv.
+
+Each built one is a folder named by the digest of what was asked for. A link beside it, named by the
+digest of what was then installed, is how a version finds it again.
+"""
 
 import fcntl
 import hashlib
@@ -6,6 +10,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -24,6 +30,10 @@ BUILD_TIMEOUT_S = 1800
 OWN_VERSION = "{}.{}".format(*sys.version_info)
 PYTHON_VERSIONS = ("3.11", "3.12", "3.13")
 
+USED = "used"
+"""A file in each folder, whose time is that of its last use."""
+
+_BUILT = "built.json"
 _REPLICA_NEEDS = ("msgspec", "numpy", "orjson", "protobuf", "pysimdjson", "uvloop")
 
 
@@ -53,6 +63,7 @@ def own_libraries() -> dict[str, str]:
 
 
 def choose(requirements: list[str], artifact: Path) -> Chosen:
+    """One that meets them, built if need be. A requirement may be a path in the artifact."""
     own = own_libraries()
     if not (unmet := [line for line in requirements if not needs.is_met(line, own)]):
         names = {needs.name_of(r) for r in map(needs.parse, requirements) if r} & own.keys()
@@ -74,12 +85,14 @@ def choose(requirements: list[str], artifact: Path) -> Chosen:
 def find(environment: Environment) -> Python | None:
     """Where a recorded environment is, if it need not be built."""
     if _is_built(environment.folder):
+        mark_used(environment.folder)
         return _python_in(environment.folder)
     met = all(needs.is_met(line, own_libraries()) for line in environment.requirements)
     return OWN_PYTHON if met and environment.python == OWN_VERSION else None
 
 
 def rebuild(environment: Environment, artifact: Path) -> Python:
+    """A recorded environment, on a host that lacks it."""
     try:
         _build(environment, artifact)
     except _NotBuilt as error:
@@ -104,11 +117,11 @@ def _explain(unmet: list[str], errors: list[str]) -> str:
 
 
 def _is_built(folder: Path) -> bool:
-    return (folder / "built.json").exists() and (folder / "bin/python").exists()
+    return (folder / _BUILT).exists() and (folder / "bin/python").exists()
 
 
 def _python_in(folder: Path) -> Python:
-    # The replica's code alone, and not the worker's libraries that may lie beside it.
+    # It gets the replica's code by a link, and so not the worker's libraries that lie beside that.
     code = Path(settings.SOCKETS, "code")
     code.mkdir(exist_ok=True)
     if not (code / "workers").exists():
@@ -119,21 +132,45 @@ def _python_in(folder: Path) -> Python:
 
 
 def _build(asked: Environment, artifact: Path) -> Environment:
-    """Returns exactly what was installed, which then names the same folder."""
-    folder = asked.folder
+    """Build it unless that is done. Returns exactly what is installed in it."""
+    folder = asked.folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder):
         if not _is_built(folder):
+            remove(folder)
             try:
-                _install(asked, folder.resolve(), artifact)
+                _install(asked, folder, artifact)
             except BaseException:
-                shutil.rmtree(folder.resolve(), ignore_errors=True)
+                remove(folder)
                 raise
-        exact = json.decode((folder / "built.json").read_bytes(), type=Environment)
-        if not os.path.lexists(exact.folder):
-            exact.folder.symlink_to(folder.name)
+        exact = json.decode((folder / _BUILT).read_bytes(), type=Environment)
+        for name in (asked.folder, exact.folder):
+            if not os.path.lexists(name):
+                name.symlink_to(folder.name)
+        mark_used(folder)
         return exact
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """Against every other process that shares it. Without `wait` it may raise BlockingIOError."""
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def mark_used(folder: Path) -> None:
+    with suppress(OSError):  # It may be another user's, and then so is deleting it.
+        (folder / USED).touch()
+
+
+def remove(folder: Path) -> None:
+    """Call it under the lock. Its links go too, since a later build may install other releases."""
+    for link in filter(Path.is_symlink, folder.parent.iterdir()):
+        if link.resolve() == folder:
+            link.unlink()
+    (folder / _BUILT).unlink(missing_ok=True)  # First, so that half of one is never taken for it.
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _install(asked: Environment, folder: Path, artifact: Path) -> None:
@@ -155,7 +192,6 @@ def _install(asked: Environment, folder: Path, artifact: Path) -> None:
         return done.stdout
 
     python = sys.executable if asked.python == OWN_VERSION else asked.python
-    shutil.rmtree(folder, ignore_errors=True)
     uv("venv", "--quiet", "--no-project", "--no-python-downloads", "--python", python, str(folder))
     lines = [*map(needs.for_installer, asked.requirements), *_REPLICA_NEEDS]
     # Compiling one of these from source would take many minutes, and most likely fail.
@@ -166,9 +202,10 @@ def _install(asked: Environment, folder: Path, artifact: Path) -> None:
     uv("pip", "install", "--quiet", place, "--compile-bytecode", *wheels, "-r", "-", lines=lines)
     options = [line for line in asked.requirements if line.startswith("--")]
     pins = [line for line in uv("pip", "freeze", place).splitlines() if _is_the_models(line)]
-    (folder / "built.json").write_bytes(json.encode(Environment(asked.python, (*options, *pins))))
+    (folder / _BUILT).write_bytes(json.encode(Environment(asked.python, (*options, *pins))))
 
 
 def _is_the_models(pin: str) -> bool:
+    """Whether a version records it. What only the replica's own code uses may follow Roost."""
     name = pin.partition("==")[0]
     return name in ("numpy", "protobuf") or name not in _REPLICA_NEEDS

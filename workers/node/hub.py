@@ -1,4 +1,4 @@
-"""Fetches a repository from the Hugging Face Hub, all of it from one commit."""
+"""Fetches from the Hugging Face Hub, whose authors are strangers until the admin trusts them."""
 
 import os
 import re
@@ -17,6 +17,11 @@ _REPOSITORY = re.compile(r"hf://(?!(?:datasets|spaces)/)([\w.-]+(?:/[\w.-]+)?)(?
 _OTHER_FORMATS = (".gguf", ".h5", ".mlmodel", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 _OTHER_FOLDERS = ("coreml", "onnx", "openvino", "original", "runs")
 _RUN_CODE = ("MLmodel", "predictor.py", "requirements.txt")
+"""At the top of an artifact, each of these would have the import run its author's code."""
+
+
+def is_on_hub(uri: str) -> bool:
+    return uri.startswith("hf://")
 
 
 def refuse_code(source: Source) -> None:
@@ -27,24 +32,30 @@ def refuse_code(source: Source) -> None:
         )
 
 
-def is_repository(uri: str) -> bool:
-    return bool(_REPOSITORY.fullmatch(uri))
-
-
 def fetch(uri: str, folder: Path, trusts_code: bool) -> str:
-    """Returns the URI with its commit."""
+    """Copy a repository, or a file or folder in one. Returns the URI for the version to record."""
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    if _REPOSITORY.fullmatch(uri):
+        uri = _fetch_repository(uri, folder)
+    else:
+        artifacts.fetch(uri, folder)
+    if not trusts_code:
+        for file in filter(Path.is_file, (folder / name for name in _RUN_CODE)):
+            file.unlink()
+    return uri
+
+
+def _fetch_repository(uri: str, folder: Path) -> str:
+    """All of it from one commit, which the returned URI names."""
     import huggingface_hub as hub
 
     name, revision = _REPOSITORY.findall(uri)[0]
     try:
         info = hub.model_info(name, revision=unquote(revision) or None, files_metadata=True)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-        files = needed([name for name in sizes if trusts_code or name not in _RUN_CODE])
-        if (
-            len(files) > artifacts.MAX_FILES
-            or sum(map(sizes.__getitem__, files)) > artifacts.MAX_BYTES
-        ):
+        files = needed(list(sizes))
+        size = sum(sizes[file] for file in files)
+        if len(files) > artifacts.MAX_FILES or size > artifacts.MAX_BYTES:
             raise ValueError("it is larger than an artifact may be")
         for file in files:
             hub.hf_hub_download(name, file, revision=info.sha, local_dir=folder)

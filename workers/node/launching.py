@@ -25,18 +25,23 @@ SERVER = "server"
 """The runtime of a version that has a server of its own."""
 
 ENGINE_TIMEOUT_S = 10
-_OF_ENGINES = ("CONTAINER", "DBUS_SESSION_", "DOCKER_", "REGISTRY_AUTH_FILE", "XDG_")
+_ENGINE_VARIABLES = ("CONTAINER", "DBUS_SESSION_", "DOCKER_", "REGISTRY_AUTH_FILE", "XDG_")
+
+
+def scratch_of(worker_pk: int) -> Path:
+    """Where a worker's replicas each have a folder to work in."""
+    return Path(settings.SCRATCH, str(worker_pk))
 
 
 def if_ready(version: Version) -> Python | None:
-    """The Python of a version whose files and environment are on this host. A plan needs none."""
+    """The Python to run a version in, if its files and its environment are on this host."""
     if not all(map(artifacts.is_at_hand, _digests(version))):
         return None
     return OWN_PYTHON if version.plan_id else environments.find(_environment(version))
 
 
 def make_ready(version: Version) -> Python:
-    """It may take many minutes."""
+    """Fetch its files and build its environment, which may take many minutes."""
     artifact, *_ = map(artifacts.obtain, _digests(version))
     return if_ready(version) or environments.rebuild(_environment(version), artifact)
 
@@ -57,6 +62,7 @@ def prepare(
     scratch: Path,
     warm_parent: WarmParent,
 ) -> tuple[Serve, Launch]:
+    """A replica's order, and how to start its process. `scratch` is emptied for it."""
     version = deployed.version
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
@@ -96,12 +102,13 @@ def _server(deployed: DeployedModel, python: Python) -> Server:
         deployed.machine_type,
         python.executable,
         engine,
-        {name: value for name, value in os.environ.items() if name.startswith(_OF_ENGINES)},
+        {name: value for name, value in os.environ.items() if name.startswith(_ENGINE_VARIABLES)},
         deployed.memory_limit_mb or 0,
     )
 
 
 def find_engine(image: str) -> str:
+    """The path of Podman or Docker, whichever works here."""
     for name in ("podman", "docker"):
         if path := shutil.which(name):
             try:

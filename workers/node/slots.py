@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from django.conf import settings
-
 from endpoints.background import Every
 from endpoints.models import LogLine, Replica
 from endpoints.policies import restarts, scaling
@@ -24,6 +22,9 @@ from workers.orders import Failed, Ready, Unwell
 
 LOAD_TIMEOUT_S = 600
 DRAIN_GRACE_S = 5
+SETTLE_S = 0.3
+"""From when a replica is ready until its memory is taken to be its usual."""
+
 MEMORY_CHECK_S = 0.2
 FORK_CHECK_S = 60
 """A plan runs none of the user's code, and hundreds of them should cost nothing when idle."""
@@ -48,6 +49,8 @@ class Host(Protocol):
 
 
 class Slot:
+    """The keeper calls every method under its lock, so none may block."""
+
     def __init__(self, row: Replica, host: Host) -> None:
         self.row = row
         self.status: dict[str, Any] = {
@@ -55,19 +58,23 @@ class Slot:
             for name in ("state", "pid", "memory_mb", "restarts", "failure")
         }
         self.reported = dict(self.status)
+        """The status as the database has it."""
         self.child: Child | None = None
         self._host = host
         self._preparing: Future[Python] | None = None
         self._address = ""
-        self._scratch = Path(settings.SCRATCH, str(row.worker_id), str(row.pk))
+        self._scratch = launching.scratch_of(row.worker_id) / str(row.pk)
         self._has_server = row.deployed_model.version.runtime == launching.SERVER
         self._is_fork = bool(row.deployed_model.version.plan_id)
         self._memory_due, self._fork_due = Every(MEMORY_CHECK_S), Every(FORK_CHECK_S)
         self._callers: deque[socket.socket] = deque()
         """Gateways' connections that wait for the process."""
-        self._handed = self._failures = 0
+        self._handed = 0
+        """How many of those the present process has been given."""
+        self._failures = 0
         self._start_at = self._ready_at = self._knocked_at = self._cpu_s = 0.0
         self._kill_at: float | None = None
+        """Set while the process is draining."""
         self._notes: deque[tuple[float, str]] = deque(maxlen=MAX_NOTES)
 
     @property
@@ -85,7 +92,7 @@ class Slot:
 
     @property
     def idle_since(self) -> float | None:
-        """None unless it could be put to sleep now."""
+        """When its last link closed. None unless it could be put to sleep now."""
         if not (self.child and self.status["state"] == State.READY and not self._callers):
             return None
         links, moment = self.child.vacancy
@@ -93,12 +100,14 @@ class Slot:
         return max(moment, self._ready_at) if is_vacant else None
 
     def knock(self, connection: socket.socket) -> None:
+        """Hold a gateway's connection until the process is ready for it."""
         self._callers.append(connection)
         self._knocked_at = time.monotonic()
         if len(self._callers) > MAX_CALLERS:
             self._callers.popleft().close()
 
     def keep_running(self) -> None:
+        """Take the next step towards having a ready process, or a sleeping one."""
         if self._is_asleep and (self._callers or not self.row.deployed_model.sleeps):
             self.status["state"] = State.STARTING
         if self.child and self._kill_at is not None:  # It is falling asleep.
@@ -122,10 +131,9 @@ class Slot:
         return self.child is None
 
     def take_cpu_seconds(self) -> float:
-        before, self._cpu_s = (
-            self._cpu_s,
-            self.child.cpu_seconds(self._has_server) if self.child else 0,
-        )
+        """Since the last call. The first gives none, so that loading does not count as load."""
+        before = self._cpu_s
+        self._cpu_s = self.child.cpu_seconds(self._has_server) if self.child else 0
         return max(0, self._cpu_s - before) if before else 0
 
     def take_logs(self) -> Iterator[LogLine]:
@@ -189,7 +197,7 @@ class Slot:
         if child.ended:
             self._reap()
             self._fail(child.failure(), lasted_s=now - child.started_at)
-        elif self._is_too_large(child):
+        elif self._measure(child) > self._memory_limit_bytes():
             limit_mb = self._memory_limit_bytes() >> 20
             child.kill(f"The model's process passed its memory limit of {limit_mb:,} MB.")
         elif isinstance(child.outcome, Unwell):
@@ -210,26 +218,30 @@ class Slot:
         deployed = self.row.deployed_model
         if (since := self.idle_since) is None or now - self._ready_at < deployed.least_awake_s:
             return
-        if now - since + scaling.linger_s(deployed.idle_s) * bool(self._handed) >= deployed.idle_s:
+        # A gateway has already waited this long before it hangs up.
+        lingered_s = scaling.linger_s(deployed.idle_s) if self._handed else 0
+        if now - since + lingered_s >= deployed.idle_s:
             self.sleep(f"after {deployed.idle_s:,} s with no request")
 
     def _memory_limit_bytes(self) -> int:
         return (self.row.deployed_model.memory_limit_mb or 0) << 20 or DEFAULT_MEMORY_BYTES
 
-    def _is_too_large(self, child: Child) -> bool:
-        is_settled = self.status["state"] == State.READY and time.monotonic() - self._ready_at > 0.3
+    def _measure(self, child: Child) -> int:
+        """Bring its status up to date. Returns the bytes to hold to its limit, or 0 if not due."""
+        is_settled = (
+            self.status["state"] == State.READY and time.monotonic() - self._ready_at > SETTLE_S
+        )
         if self._is_fork and is_settled and self._fork_due():
-            self._measured(child.unshared_bytes())
-        if (
-            self._is_fork and not self.row.deployed_model.memory_limit_mb
-        ) or not self._memory_due():
-            return False
+            self._record_size(child.unshared_bytes())
+        is_watched = not self._is_fork or self.row.deployed_model.memory_limit_mb
+        if not (is_watched and self._memory_due()):
+            return 0
         size = child.memory_bytes(self._has_server)
         if is_settled and not self._is_fork:
-            self._measured(size)
-        return size > self._memory_limit_bytes()
+            self._record_size(size)
+        return size
 
-    def _measured(self, size: int) -> None:
+    def _record_size(self, size: int) -> None:
         """Each report is a change that every process hears of, so small ones are not made."""
         known_mb, measured_mb = self.status["memory_mb"], size >> 20
         if measured_mb and (not known_mb or abs(measured_mb - known_mb) > max(16, known_mb / 5)):
@@ -254,7 +266,7 @@ class Slot:
             self._callers.popleft().close()
 
     def _wind_down(self) -> bool:
-        """Whether its process has just ended."""
+        """Ask its process to drain, and kill it if that takes too long. True once it has ended."""
         child, now = self.child, time.monotonic()
         assert child is not None
         if child.ended:

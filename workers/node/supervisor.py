@@ -2,18 +2,21 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import threading
 import time
 from typing import NamedTuple
 
-from endpoints.background import Every, Follower, Routine
+from endpoints.background import Every, Follower
 from endpoints.models import Version
-from endpoints.services import fleet, imports, revisions, usage
+from endpoints.services import fleet, revisions, usage
+from workers.node import launching
 from workers.node.children import WarmParent
 from workers.node.door import Door
 from workers.node.keeper import Keeper
+from workers.node.sweeping import Sweeper
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +36,14 @@ class Offer(NamedTuple):
 
 
 class Supervisor(Follower):
+    """The worker's one voice in the database: it reads what to run, and reports how that goes."""
+
     def __init__(self, offer: Offer) -> None:
         super().__init__()
         self.warm_parent = WarmParent()
         self.worker = fleet.register_worker(offer.name, offer.cores, offer.memory_mb, offer.address)
+        # What its replicas left, if its last life was cut short.
+        shutil.rmtree(launching.scratch_of(self.worker.pk), ignore_errors=True)
         self.import_places = threading.Semaphore(CONCURRENT_IMPORTS)
         self.batch_cores = threading.Semaphore(offer.cores)
         self.stopping = threading.Event()
@@ -58,12 +65,7 @@ class Supervisor(Follower):
         if not self._has_withdrawn:
             self._read_assignment()
             self._beat()
-        served = {since for since in set(self._retired.values()) if revisions.is_served(since)}
-        if served:
-            self._keeper.unroute(pk for pk, since in self._retired.items() if since in served)
-            self._retired = {
-                pk: since for pk, since in self._retired.items() if since not in served
-            }
+        self._unroute_retired()
         self._report()
         if self.stopping.is_set():
             self._leave()
@@ -82,6 +84,14 @@ class Supervisor(Follower):
         self._retired |= {row.pk: row.retired_revision for row in rows if row.retired_revision}
         self._keeper.unroute(known - set(assigned.values_list("pk", flat=True)))
         self._revision = revision
+
+    def _unroute_retired(self) -> None:
+        """Let the keeper stop those that every gateway has taken out of its routes."""
+        served = set(filter(revisions.is_served, set(self._retired.values())))
+        if unrouted := [pk for pk, revision in self._retired.items() if revision in served]:
+            self._keeper.unroute(unrouted)
+            for pk in unrouted:
+                del self._retired[pk]
 
     def _beat(self) -> None:
         if not (self._heartbeat() or (not self._warm and self.warm_parent.is_warm())):
@@ -126,10 +136,3 @@ class Supervisor(Follower):
         if self._leaving_since is not None:  # Else the database is away, and nothing can move.
             self.join(HAND_OVER_S)
         self.warm_parent.close()
-
-
-class Sweeper(Routine):
-    period_s = 30.0
-
-    def tick(self) -> None:
-        imports.sweep_host()

@@ -14,8 +14,9 @@ from endpoints import artifacts
 from endpoints.background import RETRY_S
 from endpoints.errors import ApiError, Code
 from endpoints.services import batches, fleet, imports
+from workers.errors import Interrupted
 from workers.node.batches import Runner
-from workers.node.importing import Interrupted, Node, import_artifact
+from workers.node.importing import Node, import_artifact
 from workers.node.supervisor import Supervisor
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from endpoints.models import AuditRecord, DeployedModel, Rollout
+from endpoints.models import AuditRecord, DeployedModel, Rollout, Version
 from endpoints.policies.rollouts import Calls, Tally
 from endpoints.services import rollouts
 from tests.support.installation import PARENT
@@ -136,6 +136,21 @@ def test_vertexs_rollout_options_inherit_and_replace(api):
     result = api("GET", f"/v1/{operation['name']}")["response"]["deployedModel"]
     assert resources.items() <= result["dedicatedResources"].items()
     assert traffic(api) == {"2": 100}
+    assert "no request to compare" in Rollout.objects.get().reason
+
+
+@pytest.mark.parametrize(("rules", "serving"), [({}, "1"), ({"maxDifference": 1}, "2")])
+def test_a_quiet_endpoint_keeps_its_model_if_the_inputs_would_change(api, rules, serving):
+    signature = Version.objects.get(number=1).signature
+    renamed = signature | {"inputs": [{"name": "y", "dtype": "float64"}]}
+    Version.objects.filter(number=2).update(signature=renamed)
+    options = {"previousDeployedModel": "1", "rules": rules}
+    deployed = {"id": "2", "model": f"{PARENT}/models/m@2", "rolloutOptions": options}
+    api("POST", "endpoints/e:deployModel", {"deployedModel": deployed})
+    for _ in range(3):
+        api.settle()
+    assert traffic(api) == {serving: 100}
+    assert ("Its input 1 is 'y', and was 'x'" in Rollout.objects.get().reason) is (serving == "1")
 
 
 def test_an_endpoint_follows_an_alias_and_does_not_insist(api):

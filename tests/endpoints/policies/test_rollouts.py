@@ -12,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from endpoints.policies.differences import Differences, predictions_in
 from endpoints.policies.rollouts import Calls, Rules, Tally, Verdict, judge, split_at
+from endpoints.policies.signatures import breaking_change
 from tests.support.strategies import json_values
 
 
@@ -116,6 +117,35 @@ def test_a_tally_stays_small_when_the_keys_of_replies_vary():
         (part := Differences()).add([{str(number): 0.5}], [{str(number): 0.5}])
         total.merge(part)
     assert len(total.numbers) < 70
+
+
+def columns(*names, **fields):
+    return {"layout": "columns", "inputs": [{"name": name} for name in names], **fields}
+
+
+def tensors(**shapes):
+    return {"layout": "tensors", "inputs": [{"name": n, "shape": s} for n, s in shapes.items()]}
+
+
+@pytest.mark.parametrize(
+    ("current", "candidate", "words"),
+    [
+        (columns("a", "b"), columns("a", "b"), ""),
+        (columns("a", "b"), columns("b", "a"), "Its input 1 is 'b', and was 'a'."),
+        (columns("a", "b"), columns("a"), "Its number of inputs is 1, and was 2."),
+        (columns("x0", "x1", named=False), columns("a", "b"), ""),
+        (columns("a", "b"), tensors(x=[2]), ""),
+        (columns("a"), {"layout": "body", "inputs": []}, ""),
+        (tensors(x=[4]), tensors(input=[None]), ""),
+        (tensors(x=[4]), tensors(x=[5]), "Its input 'x' has the shape [5], and had [4]."),
+        (tensors(a=[], b=[]), tensors(b=[], a=[]), ""),
+        (tensors(a=[], b=[]), tensors(a=[], c=[]), "It has no input 'b'."),
+        (tensors(a=[]) | {"task": "embed"}, tensors(a=[]), "It has another task than the"),
+    ],
+)
+def test_a_signature_shows_some_changes_that_would_break_callers(current, candidate, words):
+    found = breaking_change(current, candidate)
+    assert found.startswith(words) if words else not found
 
 
 def test_a_candidate_takes_only_from_the_model_that_it_replaces():

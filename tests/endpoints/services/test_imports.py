@@ -9,7 +9,7 @@ from django.utils import timezone
 from endpoints import artifacts, batch_files, staging
 from endpoints.errors import ApiError
 from endpoints.models import Endpoint, LogLine, Operation, Version, Worker
-from endpoints.services import fleet, imports, tasks
+from endpoints.services import fleet, garbage, imports, tasks
 
 
 def stage(bucket, name):
@@ -54,9 +54,35 @@ def test_an_artifact_stays_until_its_last_version_goes(api):
     unknown.mkdir()
     for model, kept in [("a", True), ("b", False)]:
         api("DELETE", f"models/{model}")
-        imports.collect_garbage()
+        garbage.collect()
         assert stored.exists() is kept
     assert unknown.exists()
+
+
+def test_an_import_whose_transaction_fails_leaves_no_artifact(api):
+    too_many = [f"alias-{number}" for number in range(64)]  # With the default one.
+    operation = imports.claim(api.start_upload("m", versionAliases=too_many).pk, api.worker.pk)
+    with pytest.raises(ApiError, match="at most 64 aliases") as failure:
+        api.finish_import(operation)
+    (stored,) = artifacts.path_of("").iterdir()
+    imports.fail(operation, failure.value)
+    garbage.collect()
+    assert not stored.exists()
+
+
+def test_an_import_that_is_cancelled_as_it_sends_its_files_leaves_none(api, monkeypatch):
+    operation = imports.claim(api.start_upload("m").pk, api.worker.pk)
+
+    def publish(folder, digest):
+        imports.cancel(operation)
+        garbage.collect()
+        artifacts.admit(folder, digest)
+
+    monkeypatch.setattr(artifacts, "publish", publish)
+    api.finish_import(operation)
+    (stored,) = artifacts.path_of("").iterdir()
+    garbage.collect()
+    assert not stored.exists()
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "a//b", "", "a\0", "a" * 300])
@@ -98,7 +124,7 @@ def test_an_old_upload_goes_unless_work_still_needs_it(api, monkeypatch):
     for name in ("needed/x", "abandoned/x"):
         stage("roost-uploads", name)
     api.start_upload("m", artifactUri="gs://roost-uploads/needed")
-    imports.collect_garbage()
+    garbage.collect()
     assert [found.name for found in staging.objects_in("roost-uploads", "")] == ["needed/x"]
 
 

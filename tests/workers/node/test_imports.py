@@ -8,9 +8,12 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import SGDClassifier
 from sklearn.neighbors import KNeighborsRegressor
 
+from endpoints import artifacts
+from endpoints.errors import ApiError
 from tests.support import graphs
 from tests.support.models import classes_of, dump, save_toy, table
 from tests.support.waiting import eventually
+from workers.node.importing import import_artifact
 
 
 def describe(roost, version):
@@ -81,8 +84,31 @@ def test_a_source_that_is_not_there(roost, tmp_path):
     assert error == {"code": 3, "message": f"{tmp_path.as_uri()}/absent does not exist."}
 
 
+def test_a_model_of_data_alone_runs_no_module_that_lies_beside_it(roost, tmp_path):
+    xgboost.XGBRegressor(n_estimators=1).fit(*table()).save_model(tmp_path / "model.json")
+    optional = "pyarrow", "polars", "graphviz"  # Libraries try to import these.
+    for name in optional:
+        (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    roost.upload(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("uri", ["hf://owner/name/model.pkl", "hf://owner/name@main/folder"])
+def test_a_part_of_a_repository_needs_as_much_trust_as_the_whole(uri, tmp_path, monkeypatch):
+    def fetch(_, folder):
+        save_toy(folder)
+        (folder / "requirements.txt").write_text("./setup")
+
+    monkeypatch.setattr(artifacts, "fetch", fetch)
+    with pytest.raises(ApiError, match="--trust-remote-code"):
+        import_artifact({"artifact_uri": uri}, tmp_path, None)
+    assert not (tmp_path / "artifact/requirements.txt").exists()
+
+
 def test_an_import_that_a_worker_died_on_is_done_again(own_roost, tmp_path):
     operation = own_roost.start_upload(save_toy(tmp_path / "toy", load_s=1))
     child = eventually(lambda: own_roost.find_process("workers.replica"))
+    (left_behind := own_roost.home / "scratch/1/job-0").mkdir(parents=True)
     child.parent().kill()
     assert own_roost.finish(operation)["modelVersionId"] == "1"
+    assert not left_behind.exists()
