@@ -1,12 +1,18 @@
-"""Staging buckets: `gs://` names for files that clients have sent to Roost, or that it has made."""
+"""Staging buckets: `gs://` names for files that clients have sent to Roost, or that it has made.
+
+A bucket that was asked for is Roost's own, with every name in it. One that only an upload made is
+*implied*: it hides no more of Google's bucket of that name than what is staged in it.
+"""
 
 import base64
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -18,6 +24,10 @@ from endpoints.names import UPLOADS_BUCKET
 
 MAX_OBJECT_BYTES = 50 << 30
 ABANDONED_AFTER = timedelta(days=1)
+_BUILT_IN = (UPLOADS_BUCKET, "staging")
+"""The second is the SDK's default. It must never be taken for a stranger's bucket."""
+
+_IMPLIED = b"implied"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -33,7 +43,7 @@ def url_of(name: str) -> str:
     parts = name.split("/")
     if (
         len(name) > 1024
-        or "\0" in name
+        or re.search("[\0\ud800-\udfff]", name)
         or "::" in name  # fsspec chains URLs by that.
         or any(part in ("", ".", "..") or len(os.fsencode(part)) > 255 for part in parts)
     ):
@@ -46,12 +56,11 @@ def _exists(name: str) -> bool:
         return bool(filesystem.exists(path))
 
 
-def create_bucket(bucket: str) -> None:
+def create_bucket(bucket: str, mark: bytes = b"") -> None:
+    """Its mark is a file, since neither a remote store nor a backup has empty folders."""
     with store.opened(url_of(bucket)) as (filesystem, path):
-        if store.is_local():
-            filesystem.makedirs(path, exist_ok=True)
-        else:  # It has no empty folders.
-            filesystem.pipe_file(_mark_of(path), b"")
+        filesystem.makedirs(_mark_of(path).rpartition("/")[0], exist_ok=True)
+        filesystem.pipe_file(_mark_of(path), mark)
 
 
 def _mark_of(path: str) -> str:
@@ -60,14 +69,28 @@ def _mark_of(path: str) -> str:
 
 def has_bucket(bucket: str) -> bool:
     with store.opened(url_of(bucket)) as (filesystem, path):
-        return bool(filesystem.exists(_mark_of(path)) or filesystem.isdir(path))
+        return bool(
+            bucket in _BUILT_IN or filesystem.exists(_mark_of(path)) or filesystem.isdir(path)
+        )
+
+
+def _is_implied(bucket: str) -> bool:
+    with store.opened(url_of(bucket)) as (filesystem, path):
+        mark = _mark_of(path)
+        return bool(filesystem.exists(mark) and filesystem.cat_file(mark) == _IMPLIED)
 
 
 def locate(uri: str) -> str | None:
     """Where a URI points, if that is into one of Roost's own buckets."""
     name = uri.removeprefix("gs://").rstrip("/")
-    own = uri.startswith("gs://") and has_bucket(name.partition("/")[0])
-    return url_of(name) if own else None
+    if not (uri.startswith("gs://") and has_bucket(bucket := name.partition("/")[0])):
+        return None
+    # With no way to Google's buckets there is nothing to hide, and a job may write here.
+    if _is_implied(bucket) and find_spec("gcsfs"):
+        with store.opened(url_of(name)) as (filesystem, path):
+            if not (filesystem.find(path) or filesystem.glob(path)):
+                return None
+    return url_of(name)
 
 
 def find(uri: str) -> str | None:
@@ -122,6 +145,8 @@ class Upload:
     @classmethod
     def begin(cls, bucket: str, name: str) -> "Upload":
         url_of(f"{bucket}/{name}")  # To refuse a bad name now.
+        if "\n" in name:
+            raise invalid(f"{name[:200]!r} has a line feed, so no URL could name the object.")
         upload = cls(secrets.token_hex(16))
         with store.opened(upload._folder) as (filesystem, folder):
             filesystem.makedirs(folder)
@@ -169,7 +194,8 @@ class Upload:
                 if expected_crc32c not in (None, crc32c):
                     raise invalid("The object's crc32c is not the one that came with it.")
                 target = os.fsdecode(filesystem.cat_file(f"{folder}/target"))
-                create_bucket(target.partition("/")[0])
+                if not has_bucket(bucket := target.partition("/")[0]):
+                    create_bucket(bucket, _IMPLIED)
                 _move_in(whole, url_of(target))
         except ApiError:  # After a fault of the store's, the parts stay for another try.
             self.discard()
