@@ -135,6 +135,8 @@ def obtain(digest: str) -> Path:
         with scratch("copy") as draft, store.opened(store.url_of("sha256", digest)) as (fs, root):
             (folder := draft / digest).mkdir()
             for path in fs.find(root):
+                if ".." in PurePosixPath(path).relative_to(root).parts:  # A bucket allows that.
+                    raise OSError(f"the artifact {digest} has a file outside its folder")
                 (file := folder / PurePosixPath(path).relative_to(root)).parent.mkdir(
                     parents=True, exist_ok=True
                 )

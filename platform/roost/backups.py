@@ -9,9 +9,11 @@ store/...          the artifacts and the staged files
 import base64
 import io
 import json
+import lzma
 import shutil
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -19,8 +21,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.core.management.color import no_style
-from django.db import connection, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from endpoints import artifacts, store
@@ -31,9 +34,16 @@ from roost import install
 from roost.home import write_private
 
 ROWS_AT_ONCE = 200
+MAX_NOTE_BYTES = 1 << 20
+"""Of the manifest and the token, which are read whole."""
 
 _ALIVE = ("endpoints.control", "endpoints.gateway", "endpoints.lease", "sessions.session")
 """These would say that processes which are gone are still there."""
+
+_OF_A_BAD_FILE = (
+    *(EOFError, KeyError, RecursionError, TypeError, ValueError, IntegrityError, ValidationError),
+    *(lzma.LZMAError, tarfile.TarError, zlib.error),
+)
 
 Migration = tuple[str, str]
 
@@ -48,7 +58,7 @@ def _tables(migrations: list[Migration]) -> dict[str, Any]:
 def _explained(file: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, KeyError, ValueError, tarfile.TarError) as error:
+    except _OF_A_BAD_FILE as error:
         raise invalid(f"{file} is not a whole backup of Roost's ({error}).") from None
     except OSError as error:
         raise invalid(f"A file cannot be read or written: {error}.") from None
@@ -119,10 +129,10 @@ def _add_store(archive: tarfile.TarFile, digests: set[str]) -> None:
 def restore(file: Path) -> None:
     """The rows go in last and together, so a restore that fails can be run again."""
     with _explained(file), tarfile.open(file, "r:*") as archive:
+        members = _sound_members(archive)
         migrations = [
             (app, name) for app, name in json.load(_read(archive, "manifest.json"))["migrations"]
         ]
-        members = archive.getmembers()
         tables = _prepare_database(migrations)
         store.prepare()
         _restore_store(archive, [m for m in members if m.name.startswith("store/")])
@@ -140,6 +150,25 @@ def restore(file: Path) -> None:
         if any(member.name == "token" for member in members):
             write_private(settings.HOME.token, _read(archive, "token").read())
     install.migrate(new_admin_key=False)
+
+
+def _sound_members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
+    """Before anything is written. A small compressed file can stand for more than a disk holds."""
+    artifacts.scratch_root().mkdir(parents=True, exist_ok=True)
+    members, room = [], shutil.disk_usage(artifacts.scratch_root()).free
+    for member in archive:
+        name = member.name
+        is_note = not name.startswith(("store/", "tables/"))
+        if not member.isreg() or ".." in name.split("/") or "::" in name:  # fsspec chains by that.
+            raise ValueError(f"it holds {name[:200]!r}, which is not a plain file within it")
+        if is_note and member.size > MAX_NOTE_BYTES:
+            raise ValueError(f"{name[:200]!r} is over {MAX_NOTE_BYTES >> 20} MB")
+        if store.is_local() or name.startswith("store/sha256/"):
+            room -= member.size
+        if room < 0:
+            raise invalid(f"The backup holds more than fits in {artifacts.scratch_root().parent}.")
+        members.append(member)
+    return members
 
 
 def _read(archive: tarfile.TarFile, name: str | tarfile.TarInfo) -> IO[bytes]:
@@ -172,8 +201,6 @@ def _restore_store(archive: tarfile.TarFile, members: list[tarfile.TarInfo]) -> 
         (scratch / artifacts.EMPTY).mkdir()
         for member in members:
             _, kind, *parts = PurePosixPath(member.name).parts
-            if ".." in (kind, *parts):
-                raise ValueError(f"it holds {member.name}")
             url = str(scratch.joinpath(*parts)) if kind == "sha256" else store.url_of(kind, *parts)
             with store.opened(url) as (filesystem, path):
                 filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
