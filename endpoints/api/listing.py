@@ -22,7 +22,7 @@ MAX_FILTER_TERMS = 32
 
 _TERM = re.compile(
     r"""\s* (?P<field>\w+) (?:\.(?P<key>[\w-]+|"[\w-]+"))? \s* (?P<operator>!=|=|:) \s*
-        (?P<value>"(?:[^"\\\0]|\\.)*"|[^\s"\0]+) (?:\s+AND\b|\s|$)""",
+        (?P<value>"(?:[^"\\]|\\.)*"|[^\s"]+) (?:\s+AND\b|\s|$)""",
     re.VERBOSE,
 )
 
@@ -64,6 +64,8 @@ class Listing:
             yield f"-{path}" if direction == "desc" else path
 
     def _conditions(self, text: str) -> Iterator[Q]:
+        if "\0" in text:
+            raise invalid("filter: it cannot hold a null character.")
         for _ in range(MAX_FILTER_TERMS + 1):
             if not text.strip():
                 return
@@ -85,9 +87,13 @@ class Listing:
             value = value.removeprefix("JOB_STATE_") if name == "state" else value
             if name in ("model", "endpoint"):
                 value = value.rpartition("/")[2]
+            if name == "done" and value.lower() not in ("true", "false"):
+                raise invalid("filter: done is true or false.")
             condition = Q(**{path: value.lower() == "true" if name == "done" else value})
         elif operator == ":" and (not key or value == "*"):
             condition = Q(**{f"{path}__has_key": key or value})
+        elif not key:
+            raise invalid("filter: name a label, as in labels.KEY=VALUE.")
         else:
             text = Cast(KeyTextTransform(key, path), TextField())
             condition = Q(
@@ -111,6 +117,8 @@ def _after(rows: QuerySet[Any], order: list[str], token: str) -> QuerySet[Any]:
     try:
         later, ties = Q(), Q()
         for path, value in zip(order, json.loads(base64.urlsafe_b64decode(token)), strict=True):
+            if type(value) not in (int, str) or b"\0" in str(value).encode():
+                raise ValueError  # The database's driver would refuse it only later.
             name = path.lstrip("-")
             later |= ties & Q(**{f"{name}__{'gt' if path == name else 'lt'}": value})
             ties &= Q(**{name: value})

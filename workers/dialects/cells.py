@@ -1,5 +1,6 @@
 """A column of CSV cells to JSON values. A spelling that could mean two things is refused."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -16,8 +17,8 @@ _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
 _SPACES = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
 _MARKED = {
-    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?"),
-    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
+    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d{1,9})?"),
+    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d{1,9})?"),
 }
 """Numbers as they are written with each decimal mark."""
 
@@ -118,11 +119,12 @@ def _reader(cells: Sequence[str], field: Field, marks: str) -> Callable[[str], A
     if field.dtype == "any" and not field.unused and (guess := guess_dtype(cells, marks)) != "any":
         return _reader(cells, Field("", guess), marks)
     dates = _date_reader(cells) if field.dtype.startswith("datetime") else None
+    missing = math.nan if field.dtype.startswith("float") else None  # As the quick way has it.
 
     def read(cell: str) -> Any:
         cell = cell.strip()
         if field.unused or cell.lower() in MISSING:
-            return None
+            return missing
         if dates:
             return dates(cell)
         if cell.lower() in _BOOLEANS:

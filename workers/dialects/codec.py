@@ -13,7 +13,9 @@ from workers.errors import BadRequest
 from workers.signature import Field
 from workers.tensors import Array, of_objects
 
-MAX_RANK = 32
+MAX_RANK = 30
+"""NumPy 1 has room for 32 axes, and a reader may add one for rows."""
+
 MAX_EMPTY_ROWS = 1_000_000
 _LENGTH = struct.Struct("<I")
 
@@ -60,14 +62,22 @@ def from_json(value: Any, dtype: str, strict: bool = False) -> Array:
 def free_shape(value: Any) -> tuple[None, ...]:
     """A free size for each axis, as the first elements show them."""
     rank = 0
-    while type(value) is list and rank < MAX_RANK - 1:
+    while type(value) is list:
         rank, value = rank + 1, value[0] if value else None
-    return (None,) * (rank + getattr(value, "ndim", 0))
+    check_rank(rank := rank + getattr(value, "ndim", 0))
+    return (None,) * rank
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise BadRequest(f"A tensor is nested too deeply: it may have up to {MAX_RANK} axes")
 
 
 def reshape(flat: Array, shape: Sequence[int], name: str) -> Array:
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(shape) != flat.size:
-        raise BadRequest(f"{name[:80]!r} has {flat.size:,} values, and the shape {[*shape[:8]]}")
+    check_rank(len(shape))
+    if min(shape, default=0) < 0 or math.prod(shape) != flat.size:
+        shown = str([*shape[:8]])[:200]
+        raise BadRequest(f"{name[:80]!r} has {flat.size:,} values, and the shape {shown}")
     if math.prod(filter(None, shape)) > max(flat.size, MAX_EMPTY_ROWS):
         raise BadRequest(f"{name[:80]!r} is empty, and has over {MAX_EMPTY_ROWS:,} rows of nothing")
     return flat.reshape(shape)

@@ -84,7 +84,8 @@ def _to_array(name: str, tensor: dict[str, Any]) -> Array:
             flat = codec.from_json(values, dtype)
         except BadValue as bad:
             raise BadRequest(f"{name}: {bad.problem}") from None
-    return codec.reshape(flat, [int(size) for size in tensor.get("shape", ())], name)
+    shape = msgspec.convert(tensor.get("shape", []), list[int], strict=False)
+    return codec.reshape(flat, shape, name)
 
 
 def _to_tensor(array: Array) -> dict[str, Any]:

@@ -59,7 +59,8 @@ def fit(arrays: Mapping[str, Array], signature: Signature, method: str) -> tuple
         raise BadRequest("The inputs must all have the same first size, of one row or more")
     names = [field.name for field in signature.inputs]
     (name, first), *others = arrays.items()
-    if not others and (name not in names or signature.layout != "columns"):
+    is_column = signature.layout == "columns" and name in names
+    if not others and (not is_column or first.shape[1:] == (len(names),)):
         if signature.layout == "columns" and first.ndim == 1:
             first = first[:, None] if len(names) == 1 else first[None]
         return from_instances(_with_text(first), signature, method)

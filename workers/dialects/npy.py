@@ -2,7 +2,7 @@
 
 import io
 import math
-from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -13,7 +13,10 @@ from workers.errors import BadRequest
 from workers.signature import Signature
 from workers.tensors import Array, Tensors
 
-_HEADER_READERS = {1: npy_format.read_array_header_1_0, 2: npy_format.read_array_header_2_0}
+_HEADER_READERS = {
+    (1, 0): npy_format.read_array_header_1_0,
+    (2, 0): npy_format.read_array_header_2_0,
+}
 
 
 def read(body: bytes, signature: Signature) -> Tensors:
@@ -27,7 +30,10 @@ def from_array(array: Array, signature: Signature) -> Tensors:
         )
     if array.dtype.kind in "biuf":
         return to_tensors(array, signature)
-    instances = array.tolist()
+    try:
+        instances = array.tolist()
+    except (SystemError, ValueError):  # NumPy raises the first for a code point past Unicode's.
+        raise BadRequest("The array's text is not Unicode") from None
     if array.dtype.names:
         instances = [dict(zip(array.dtype.names, row, strict=True)) for row in instances]
     return to_tensors(to_json_values(instances), signature)
@@ -37,9 +43,9 @@ def _array(body: bytes) -> Array:
     """Not `np.load`, which would set aside whatever size the header claims."""
     file = io.BytesIO(body)
     try:
-        shape, fortran, dtype = _HEADER_READERS[npy_format.read_magic(file)[0]](file)
-        if dtype.hasobject or not dtype.itemsize:
-            raise ValueError("it holds Python objects, or nothing")
+        shape, fortran, dtype = _HEADER_READERS[npy_format.read_magic(file)](file)
+        if dtype.hasobject or _is_hollow(dtype):
+            raise ValueError("it holds Python objects, or values of no size")
         if (
             min(shape, default=0) < 0
             or math.prod(shape) * dtype.itemsize != len(body) - file.tell()
@@ -47,8 +53,15 @@ def _array(body: bytes) -> Array:
             raise ValueError(f"its data does not fill its shape {shape}")
         flat = np.frombuffer(body, dtype, offset=file.tell())
         return flat.reshape(shape, order="F" if fortran else "C")
-    except (KeyError, SyntaxError, TokenError, TypeError, ValueError) as error:
-        raise BadRequest(f"The body is not a valid .npy file: {error}") from None
+    except Exception as error:  # The header is Python source, whose parser fails in many ways.
+        raise BadRequest(f"The body is not a valid .npy file: {str(error)[:300]}") from None
+
+
+def _is_hollow(dtype: np.dtype[Any]) -> bool:
+    """A field of no size can have a billion empty lists in each row."""
+    return not dtype.itemsize or any(
+        _is_hollow(dtype.base[name]) for name in dtype.base.names or ()
+    )
 
 
 def write(outputs: Tensors) -> bytes:

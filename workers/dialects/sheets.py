@@ -79,7 +79,7 @@ def lines_of(block: bytes, separator: str, first_number: int) -> list[Line]:
 
 def _decoded(body: bytes, first_number: int = 1) -> str:
     try:
-        return body.decode("utf-8-sig")
+        return body.decode("utf-8-sig" if first_number == 1 else "utf-8")
     except UnicodeDecodeError as error:
         line = first_number + error.object.count(b"\n", 0, error.start)
         raise BadRequest(f"The CSV is not UTF-8 ({error.reason} on line {line})") from None

@@ -79,6 +79,8 @@ def _cast(array: Array, dtype: str) -> Array | None:
     """None if its values have to be looked at one by one."""
     kind = array.dtype.kind
     if dtype.startswith("float") and kind in "iuf":
+        if kind != "f" and array.itemsize == 8:  # Rounded twice, as each would be by itself.
+            array = array.astype(np.float64)
         return array.astype(dtype, order="C", copy=False)
     if "int" in dtype and kind in "iu":
         low, high = integer_range(dtype)

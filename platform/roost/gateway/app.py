@@ -66,10 +66,6 @@ class GatewayApp:
         headers, path = dict(scope["headers"]), scope["path"]
         url = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
         try:
-            if b"upgrade" in headers:
-                raise ApiError(
-                    Code.INVALID_ARGUMENT, "Roost speaks HTTP/1.1: send no Upgrade header."
-                )
             if target := parse_target(url, scope["method"]):
                 await self._infer(target, scope, receive, send)
             elif reply := self._answer_shortly(scope, headers):

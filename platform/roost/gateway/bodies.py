@@ -10,7 +10,8 @@ MAX_RECEIVING_BYTES = 1 << 30
 """For all the bodies that are part way in."""
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
-_INFLATE_STEP_BYTES = 1 << 20
+_INFLATE_STEP_BYTES = 1 << 12
+"""Of input, which zlib can make into 4 MB. What is left of it is copied after each gzip member."""
 
 
 def too_large(limit_bytes: int) -> ApiError:
@@ -49,17 +50,19 @@ async def _inflated(
     """A step at a time, so that a small bomb is stopped at the limit and not after it."""
     inflater, size = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
     async for chunk in chunks:
-        while chunk:
+        at = 0
+        while step := chunk[at : at + _INFLATE_STEP_BYTES]:
             if inflater.eof:  # A gzip file may be several, end to end.
                 inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
             try:
-                piece = inflater.decompress(chunk, _INFLATE_STEP_BYTES)
+                piece = inflater.decompress(step)
             except zlib.error as error:
                 raise invalid(f"The body is not valid {encoding}: {error}.") from None
             if (size := size + len(piece)) > limit:
                 raise too_large(limit)
-            yield piece
-            chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if piece:
+                yield piece
+            at += len(step) - len(inflater.unused_data)
     if not inflater.eof:
         raise invalid(f"The body is not valid {encoding}: it ends too soon.")
 

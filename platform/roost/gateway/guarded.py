@@ -1,15 +1,18 @@
 """Uvicorn's protocol, with the limits that it lacks: on heads, slow clients and connections."""
 
 import asyncio
-import re
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from endpoints.errors import ApiError, Code
+from endpoints.errors import ApiError, Code, invalid
 from roost.gateway.http import error_reply
 
 MAX_HEAD_BYTES = 64 << 10
+MAX_PIPELINED = 128
+"""Uvicorn reads on after each reply, however many requests wait behind it."""
+
 MAX_CONNECTIONS = 8192
 PATIENCE_S = 30
 MIN_BYTES_PER_PERIOD = 4096
@@ -18,8 +21,9 @@ MIN_BYTES_PER_PERIOD = 4096
 IDLE_PERIODS = 22
 """Longer than clients and load balancers keep a connection, so that it is they who close it."""
 
-# Java's client and `curl --http2` offer HTTP/2 this way, and the parser would then drop the body.
-_UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*", re.IGNORECASE)
+
+def _head_too_large() -> ApiError:
+    return ApiError(Code.INVALID_ARGUMENT, "The headers are too large.", 431)
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -30,8 +34,12 @@ class GuardedProtocol(HttpToolsProtocol):
         self.receiving = False
         """Whether one is part way in."""
         self.received_bytes = 0
-        self._head_bytes: int | None = None
+        self._in_body = False
+        self._framing_bytes = 0
+        """Since the last whole head or piece of a body. The parser keeps these, trailers too."""
         self._idle_periods = 0
+        self._running: Any = None
+        """The cycle that is being answered. Behind it, `cycle` is the newest."""
 
     def owes_reply(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
@@ -45,31 +53,74 @@ class GuardedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._watchdog.cancel()
+        if self._running is not None:
+            self._running.disconnected = True
+            self._running.message_event.set()
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         self.received_bytes += len(data)
-        if not self.receiving and (end := data.find(b"\r\n\r\n")) > 0:
-            data = _UPGRADE.sub(b"", data[:end]) + data[end:]
-        requests = self.requests
-        super().data_received(data)
-        if self._head_bytes is not None and requests == self.requests:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self._hang_up(ApiError(Code.INVALID_ARGUMENT, "The headers are too large.", 431))
+        self._framing_bytes += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError as error:
+            refusal = error.__context__
+            self._hang_up(
+                refusal if type(refusal) is ApiError else invalid("The request is not valid HTTP.")
+            )
+        if not self.receiving:
+            self._framing_bytes = 0
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self._hang_up(_head_too_large())
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is to be parsed again.
+
+        Java's client and `curl --http2` offer HTTP/2 by `Upgrade`, and the parser then stops short
+        of the body. So a new one is given the same head without the offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as stop:
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            fields = b"".join(
+                b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade"
+            )
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's.
+            head = b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, fields)
+            return head + data[stop.args[0] :]
+        return b""
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.receiving = True
-        self._head_bytes = 0
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
+        if len(self.url) + sum(len(n) + len(v) + 4 for n, v in self.headers) > MAX_HEAD_BYTES:
+            raise _head_too_large()
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise invalid("Too many requests wait on this connection.")
+        if self.parser.get_method() == b"CONNECT":
+            raise invalid("Roost is not a proxy.")
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._in_body, self._framing_bytes = True, 0
+            self.headers = []  # Else a trailer would join the head, if it came soon enough.
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.receiving = False
-        self.requests += 1
-        super().on_message_complete()
+        if self._in_body:
+            self.receiving, self._in_body, self._framing_bytes = False, False, 0
+            self.requests += 1
+            super().on_message_complete()
 
     def timeout_keep_alive_handler(self) -> None:
         """Left to `_check_progress`, which needs no timer for each request."""
@@ -89,10 +140,14 @@ class GuardedProtocol(HttpToolsProtocol):
             self._hang_up(ApiError(Code.DEADLINE_EXCEEDED, "The request came too slowly.", 408))
 
     def _hang_up(self, error: ApiError) -> None:
-        # Behind a request that is still unanswered, an error would be taken for that one's.
-        earlier = self.pipeline or (self._head_bytes is not None and self.owes_reply())
-        if not earlier and not self.transport.is_closing():
+        # The error must not be taken for an earlier request's reply, or follow this one's.
+        out_of_turn = (
+            self.pipeline or self.cycle.response_started if self._in_body else self.owes_reply()
+        )
+        if not out_of_turn and not self.transport.is_closing():
             status, headers, body = error_reply(error)
             ending = b"connection: close\r\ncontent-length: %d\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[status] + headers.block + ending + body)
         self.transport.close()
+        if self._running is not None:
+            self._running.disconnected = True  # Now, since it may write before the loop says so.

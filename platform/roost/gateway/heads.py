@@ -72,6 +72,8 @@ class PlainHeads(dict[bytes, PlainHead | None]):
                 and (target.verb == "invoke" or (method == "POST" and size > 0))
                 and not is_wrapped(target)
                 and target.endpoint_id != IN_THE_BODY
+                and head.url.isascii()
+                and b"#" not in head.url
                 and b"pretty" not in head.url.partition(b"?")[2]
                 and passes.MARK not in raw  # It would outlive its expiry here.
                 and head.complete

@@ -25,6 +25,8 @@ class Inference:
     def __init__(self, dispatcher: Dispatcher, max_body_bytes: int) -> None:
         self._dispatcher = dispatcher
         self._bodies = BodyReader(max_body_bytes)
+        self._strangers_bodies = BodyReader(max_body_bytes)
+        """For calls with no key that cannot be refused unread. They take none of others' room."""
 
     async def __call__(self, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
         dispatcher, headers, pairs = self._dispatcher, dict(scope["headers"]), scope["headers"]
@@ -34,7 +36,9 @@ class Inference:
                 return
             if is_named := target.endpoint_id != IN_THE_BODY:
                 dispatcher.admit(target, headers, pairs)
-            body = await self._bodies.read(receive, headers, target.verb not in _AS_SENT)
+            is_known = is_named or dispatcher.grant_of(headers)
+            bodies = self._bodies if is_known else self._strangers_bodies
+            body = await bodies.read(receive, headers, target.verb not in _AS_SENT)
             if not is_named:
                 target = target._replace(endpoint_id=model_in(body))
             if envelopes.is_wrapped(target):

@@ -53,6 +53,10 @@ class Request(msgspec.Struct, gc=False):
     outputs: list[Output] | None = None
     parameters: Parameters | None = None
 
+    def __post_init__(self) -> None:
+        if self.id:
+            self.id.encode()  # The reply repeats it, so it cannot hold half of a character.
+
 
 _decode = msgspec.json.Decoder(Request).decode
 
@@ -76,7 +80,8 @@ def read(text: bytes) -> Request:
     try:
         if (parsed := arrays.parse(text)) is not None:
             for entry in parsed["inputs"]:
-                entry["shape"] = np.asarray(entry["shape"]).tolist()
+                if type(entry["shape"]) is np.ndarray:
+                    entry["shape"] = entry["shape"].tolist()
             return msgspec.convert(parsed, Request)
     except (LookupError, TypeError, ValueError):
         pass
@@ -87,7 +92,7 @@ def read(text: bytes) -> Request:
             raise
         except (RecursionError, ValueError):  # Bare NaN, perhaps.
             return msgspec.convert(json_text.parse(text), Request)
-    except msgspec.ValidationError as error:
+    except (UnicodeError, msgspec.ValidationError) as error:
         raise BadRequest(f"The body is not an inference request: {str(error)[:300]}") from None
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from workers.dialects.codec import check_rank
 from workers.dialects.tfserving.bodies import json_type, malformed, spell
 from workers.dialects.values import converter, is_base64
 from workers.errors import BadRequest, Unsupported
@@ -65,8 +66,7 @@ def check_tensor(value: Any, dtype: str) -> list[int]:
     while type(first) is list:
         shape.append(len(first))
         first = first[0] if first else None
-    if len(shape) >= 31:
-        raise BadRequest("The lists are nested too deeply")
+    check_rank(len(shape))
     _check_level(value, 0, shape, dtype, converter(dtype, strict=True))
     return shape
 

@@ -32,6 +32,7 @@ def model_spec(served: Served, signature_name: str = "") -> dict[str, Any]:
 def to_array(name: str, tensor: Any, room_bytes: int) -> Array:
     if (dtype := _DTYPES.get(tensor.dtype)) is None:
         raise BadRequest(f"tensor parsing error: {name[:200]} has a type that is not served")
+    codec.check_rank(len(tensor.tensor_shape.dim))
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if dtype != "bytes" and (content := tensor.tensor_content):
         return codec.reshape(codec.from_bytes(content, dtype, name), shape, name)
