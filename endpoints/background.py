@@ -75,7 +75,7 @@ class Routine(threading.Thread):
 
 
 class Follower(Routine):
-    """One whose bell is also set by every change to the database."""
+    """A routine whose bell is also set by every change to the database."""
 
     def run(self) -> None:
         bells.hang(self.bell)

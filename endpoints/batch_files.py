@@ -39,14 +39,10 @@ def gather(uris: Sequence[str]) -> list[tuple[str, str]]:
             if len(found) + len(paths) > MAX_FILES:
                 raise invalid(f"A job has at most {MAX_FILES:,} input files.")
             for path in sorted(paths):
-                url = (
-                    path
-                    if isinstance(filesystem, LocalFileSystem)
-                    else filesystem.unstrip_protocol(path)
-                )
-                found.setdefault(
-                    url, uri if path == root else f"{uri} ({PurePosixPath(path).name})"
-                )
+                is_local = isinstance(filesystem, LocalFileSystem)
+                url = path if is_local else filesystem.unstrip_protocol(path)
+                name = uri if path == root else f"{uri} ({PurePosixPath(path).name})"
+                found.setdefault(url, name)
     return list(found.items())
 
 
@@ -79,12 +75,12 @@ def check_destination(uri: str) -> None:
 
 
 def deliver(folder: Path, uri: str) -> None:
+    """Put a folder's files at a URI. Each appears there only once it is whole."""
     with _file_system(uri) as (filesystem, root):
         filesystem.makedirs(root, exist_ok=True)
         for file in folder.iterdir():
             if isinstance(filesystem, LocalFileSystem):  # It may be on another disk.
-                Path(shutil.move(file, Path(root, f".{folder.name}"))).replace(
-                    Path(root, file.name)
-                )
+                shutil.move(file, draft := Path(root, f".{folder.name}"))
+                draft.replace(Path(root, file.name))
             else:
                 filesystem.put_file(str(file), f"{root}/{file.name}")

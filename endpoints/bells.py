@@ -21,7 +21,7 @@ _bells: list[threading.Event] = []
 
 
 def hang(bell: threading.Event) -> None:
-    """Have it set at every ring."""
+    """Have an event set at every ring, from any process."""
     _bells.append(bell)
     _start_listening()
 

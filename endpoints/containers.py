@@ -13,7 +13,7 @@ _PREBUILT = re.compile(
 
 
 def framework(spec: Mapping[str, Any]) -> str:
-    """That of one of Google's prebuilt images, which are never pulled."""
+    """Such as "sklearn", if the spec names one of Google's prebuilt images. None is ever pulled."""
     return found[1] if (found := _PREBUILT.fullmatch(spec.get("imageUri", ""))) else ""
 
 

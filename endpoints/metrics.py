@@ -4,14 +4,13 @@ from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any, cast
 
-from django.db.models import Count, Q
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from endpoints.models import DeployedModel
+from endpoints.models.fleet import READY_REPLICAS
 from endpoints.names import Parent
 from endpoints.policies.load import LATENCY_BOUNDS_S, REFUSALS, Load
-from endpoints.policies.placement import State
 from endpoints.services import fleet, revisions, usage
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -27,13 +26,12 @@ def render() -> bytes:
     waiting = GaugeMetricFamily("roost_open_requests", "Queued or running.", labels=labels)
     replicas = GaugeMetricFamily("roost_replicas", "Replicas that are ready.", labels=labels)
     refused = CounterMetricFamily("roost_refusals", "Refused before routing.", labels=["code"])
-    is_ready = Q(replicas__state=State.READY, replicas__retired_revision=None)
     serving = DeployedModel.objects.filter(state=DeployedModel.State.SERVING)
     names = (f"endpoint__{field}" for field in ("project", "location", "endpoint_id"))
     with revisions.snapshot():
         totals = usage.totals()
         rows = serving.values_list("pk", "deployed_model_id", *names)
-        deployed = list(rows.annotate(ready=Count("replicas", filter=is_ready)))
+        deployed = list(rows.annotate(ready=READY_REPLICAS))
         workers = GaugeMetricFamily("roost_workers", "Live workers.", fleet.live_workers().count())
     for pk, deployed_id, project, location, endpoint_id, ready in deployed:
         own = [f"{Parent(project, location)}/endpoints/{endpoint_id}", deployed_id]

@@ -29,15 +29,18 @@ class Source(Struct, frozen=True, omit_defaults=True):
     format: str
     code: str = ""
     """A folder of modules that the model imports, besides the artifact's and the file's own."""
+
+    # For a SavedModel.
     tags: tuple[str, ...] = ("serve",)
     warm_up: bool = True
-    """These two are a SavedModel's."""
+
+    # For XGBoost's own file: whether it is loaded as a booster, even if a wrapper saved it.
     bare: bool = False
-    """Whether XGBoost's file is loaded as a booster, even if a wrapper saved it."""
+
+    # For a Hugging Face model.
     task: str = ""
     trusts_code: bool = False
     image_prefixes: dict[str, str] = {}
-    """These three are a text model's."""
 
 
 class ReadParquet(Struct, tag=True):
@@ -52,7 +55,9 @@ class Inspect(Struct, tag=True):
     artifact: str
     source: Source
     stated: Declaration
+    """What the artifact says of its own inputs, as MLflow's do."""
     declaration: Declaration
+    """What the model's owner says, which overrules that."""
     examples: str | None
     plan: str
     probes: str
@@ -74,9 +79,10 @@ class Serve(Struct, tag=True):
     plan: str | None
     signature: Signature
     name: str
+    """The endpoint's id. Some dialects' replies carry it, and the version."""
     version: str
-    """The endpoint's id and the version's, for replies that carry them."""
     address: str
+    """The path of the socket at which it is handed its links."""
     threads: int
     scratch: str
     """An empty folder of its own."""
@@ -103,20 +109,28 @@ class RunPiece(Struct, tag=True):
 
 
 class Pieces(Struct, tag=True):
+    """The answer to Cut."""
+
     pieces: list[Piece]
 
 
 class Progress(Struct, tag=True):
+    """The rows of RunPiece so far."""
+
     succeeded: int = 0
     failed: int = 0
     done: bool = False
 
 
 class Started(Struct, tag=True):
+    """Every child's first word. A worker has no other way to learn the id of a fork."""
+
     pid: int
 
 
 class Inspected(Struct, tag=True):
+    """The answer to Inspect. A plan that it has is yet to be verified."""
+
     runtime: str
     signature: Signature
     example_counts: dict[str, int]
@@ -127,6 +141,8 @@ class Inspected(Struct, tag=True):
 
 
 class Verified(Struct, tag=True):
+    """The answer to Verify. With no reason, the plan has passed."""
+
     no_plan_reason: str
 
 

@@ -65,7 +65,7 @@ class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     interface: str
     """The class whose answers are given, such as "xgboost.XGBClassifier"."""
     task: Task | None = None
-    """Of a text model. `workers/texts.py` has the inputs and outputs of each."""
+    """Only a text model has one. `workers/texts.py` has the inputs and outputs of each."""
     takes_images: bool = False
     layout: Literal["columns", "tensors", "body"]
     """`body` is for a predictor, which reads the request itself."""
@@ -92,7 +92,7 @@ class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
         return next(iter(self.methods))
 
     def for_method(self, method: str) -> "Signature":
-        """With that method's inputs. Only a SavedModel's differ."""
+        """The same with that method's inputs, which differ only in a SavedModel."""
         if (own := self.signature_defs.get(method)) is None:
             return self
         return replace(self, inputs=row_fields(own.inputs), independent_rows=own.independent_rows)
@@ -103,7 +103,7 @@ class DeclaredField(Struct, frozen=True, forbid_unknown_fields=True):
     dtype: Dtype | None = None
     categories: tuple[Scalar, ...] | None = None
     shape: tuple[Positive | None, ...] | None = None
-    """For TorchScript, whose file has none."""
+    """For TorchScript, whose file has no shapes."""
 
 
 class Declaration(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):

@@ -21,6 +21,8 @@ MAX_BEAMS = 16
 
 
 class Pictured(NamedTuple):
+    """An image to embed, perhaps with a text."""
+
     image: str
     """Base64, or a URI."""
     text: str | None = None
@@ -44,7 +46,7 @@ class Prompt(Struct, kw_only=True):
 
 
 class Piece(NamedTuple):
-    """Of a generated text. It is empty while the model works, and the last says why it ended."""
+    """Part of a generated text. It is empty while the model works; the last says why it ended."""
 
     text: str = ""
     finish: Literal["", "stop", "length"] = ""
@@ -53,7 +55,7 @@ class Piece(NamedTuple):
 
 
 def check_lengths(inputs: Tensors) -> None:
-    """Before a tokenizer spends seconds on what would be cut off anyway."""
+    """Refuse a long text before a tokenizer spends seconds on what would be cut off anyway."""
     for column in inputs.values():
         for value in column:
             text = value.text if type(value) is Pictured else value

@@ -35,16 +35,10 @@ class Message(serializers.Serializer[Any]):
         if isinstance(data, Mapping):
             data = {snake_case(key): value for key, value in data.items() if value is not None}
             known = {*self.fields, *self.ignored.split()}
-            if refused := [
-                key for key, value in data.items() if _is_set(value) and key not in known
-            ]:
-                raise serializers.ValidationError(
-                    {
-                        ascii(refused[0][:80])[1:-1]: self.reasons.get(
-                            refused[0], "Roost does not support it."
-                        )
-                    }
-                )
+            for key, value in data.items():
+                if key not in known and _is_set(value):
+                    reason = self.reasons.get(key, "Roost does not support it.")
+                    raise serializers.ValidationError({ascii(key[:80])[1:-1]: reason})
         return super().to_internal_value(data)
 
     @classmethod
@@ -68,16 +62,15 @@ class Message(serializers.Serializer[Any]):
         given = {snake_case(key): value for key, value in data.items() if value is not None}
         # A misspelt field would otherwise read as one that is left out, and so be emptied.
         known = {*cls().fields, *cls.ignored.split()}
-        if paths - given.keys() and (
-            unknown := [k for k, v in given.items() if v and k not in known]
-        ):
+        unknown = [key for key, value in given.items() if value and key not in known]
+        if unknown and paths - given.keys():
             raise invalid(f"{camel_case(unknown[0][:80])!a} is not a field of this resource.")
         masked = {field: given.get(field, blanks[field]) for field in paths}
         return cls.read(masked, partial=True), str(given.get("etag", ""))
 
 
 class Stored(Message):
-    """One that is kept, and shown again, in Vertex's own spelling."""
+    """A message that is kept, and shown again, in Vertex's own spelling."""
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
         fields = super().to_internal_value(data).items()

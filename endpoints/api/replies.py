@@ -90,7 +90,7 @@ def _show_deployed_model(deployed: DeployedModel) -> Json:
             "idleScaledownPeriod": f"{deployed.idle_s}s",
         }
     is_cramped = any(replica.state == State.CRAMPED for replica in replicas)
-    cramped = "A replica waits for memory to be free on its worker." * is_cramped
+    cramped = "A replica waits for memory to be free on its worker." if is_cramped else ""
     return shown | {
         "status": {
             "availableReplicaCount": sum(replica.state == State.READY for replica in replicas),

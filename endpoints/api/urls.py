@@ -1,3 +1,5 @@
+"""The routes that control answers. Calls to models never come here: the gateway answers them."""
+
 from django.urls import URLPattern, re_path
 from rest_framework.views import APIView
 

@@ -67,7 +67,7 @@ def _made_up(field: dict[str, Any]) -> Any:
 
 
 def form_fields(version: Version, instance: Any, may_read: bool) -> list[FormField]:
-    """None for a model that is better asked in JSON."""
+    """Empty for a model that is better asked in JSON."""
     inputs = inputs_of(version, may_read)
     if version.signature["layout"] != "columns" or len(inputs) > MAX_FORM_FIELDS:
         return []
@@ -95,7 +95,7 @@ def snippets(endpoint: Endpoint, origin: str, instance: Any) -> dict[str, str]:
     return {
         "curl": f"curl{key} \\\n  -d {data} \\\n  {shlex.quote(url)}",
         "Python": f"import {'' if endpoint.public else 'os, '}requests\n\n"
-        f"reply = requests.post(\n    {url!r},\n{headers * (not endpoint.public)}"
+        f"reply = requests.post(\n    {url!r},\n{'' if endpoint.public else headers}"
         f"    json={repr({'instances': [instance]}) if is_short else 'request'},\n)\n"
         'print(reply.json()["predictions"])',
     }

@@ -35,7 +35,7 @@ def short(name: Any) -> str:
 
 @register.filter
 def place(resource: Any) -> str:
-    """Nothing for the default one, which most have."""
+    """Its project and location, or nothing for the default ones, which most have."""
     is_default = resource.parent == (DEFAULT_PROJECT, DEFAULT_LOCATION)
     return "" if is_default else f"{resource.project} / {resource.location}"
 
@@ -95,6 +95,5 @@ def as_json(value: Any) -> str:
 
 @register.filter
 def as_text(content: bytes, most: int) -> str:
-    return bytes(content[:most]).decode(errors="replace") + "\N{HORIZONTAL ELLIPSIS}" * (
-        len(content) > most
-    )
+    text = bytes(content[:most]).decode(errors="replace")
+    return f"{text}\N{HORIZONTAL ELLIPSIS}" if len(content) > most else text

@@ -73,6 +73,7 @@ def series(endpoint: Endpoint, range_name: str) -> dict[str, Any]:
         labels[own] = labels.pop(own, sample.version)  # The latest last.
         loads[own][time], replicas[own][time] = usage.read_load(sample.load), sample.replicas
 
+    # What has not been folded into samples yet.
     present = endpoint.deployed_models.select_related("version__model").prefetch_related("replicas")
     reports = list(Report.objects.order_by("-pk")[:200])
     for deployed in present.order_by("pk"):
@@ -81,13 +82,12 @@ def series(endpoint: Endpoint, range_name: str) -> dict[str, Any]:
         replicas[own][last] = sum(each.state == "ready" for each in deployed.replicas.all())
         for report in reports:
             if load := report.loads.get(str(deployed.pk)):
-                loads[own][int(usage.start_of(report.time, step_s).timestamp())] += usage.read_load(
-                    load
-                )
+                time = int(usage.start_of(report.time, step_s).timestamp())
+                loads[own][time] += usage.read_load(load)
 
     # The last step is under way, and says too little until reports of it have come.
     lengths = [step_s] * (len(times) - 1) + [now.timestamp() - last - usage.REPORT_S / 2]
-    shown = len(times) - (lengths[-1] < 3 * usage.REPORT_S)
+    shown = len(times) - 1 if lengths[-1] < 3 * usage.REPORT_S else len(times)
     return {
         "times": list(times)[:shown],
         "models": [

@@ -7,6 +7,7 @@ from endpoints.console.pages import protected
 from endpoints.console.views import (
     access,
     assets,
+    drift,
     endpoints,
     models,
     requests,
@@ -36,7 +37,7 @@ urlpatterns = [
     _page(rf"{_ENDPOINT}/settings", endpoints.Settings),
     _page(rf"{_ENDPOINT}/try", trying.TryIt),
     _page(rf"{_ENDPOINT}/requests", requests.Requests),
-    _page(rf"{_ENDPOINT}/drift", requests.Drift),
+    _page(rf"{_ENDPOINT}/drift", drift.Drift),
     _page(rf"{_ENDPOINT}/rollouts", rollouts.OfEndpoint),
     _page(rf"{_ENDPOINT}/rollouts/(?P<rollout>[0-9]+)", rollouts.Rollout),
     _page("rollouts", rollouts.Rollouts),

@@ -1,3 +1,5 @@
+"""The revision, and what most tables have in common."""
+
 from typing import Any
 
 from django.db import models

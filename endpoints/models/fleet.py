@@ -35,10 +35,11 @@ class Worker(models.Model):
     door = models.TextField(blank=True)
     """Where gateways reach its replicas. Empty once it has stopped."""
     token = models.CharField(max_length=64, blank=True)
-    """What they must say there. Each life of the process has its own."""
+    """What gateways must say at the door. It is new at each start."""
     warm = models.BooleanField(default=False)
+    """Whether its warm parent is ready to fork."""
     drained = models.BooleanField(default=False)
-    """By an admin, until further notice."""
+    """An admin has told it to take no work, until further notice."""
     leaving = models.BooleanField(default=False)
     """It has been told to stop, and waits for its replicas to move."""
     seen_time = models.DateTimeField()
@@ -59,6 +60,12 @@ class Replica(models.Model):
     restarts = models.PositiveIntegerField(default=0)
     failure = models.TextField(blank=True)
     """Why its process last ended."""
+
+
+READY_REPLICAS = models.Count(
+    "replicas", filter=models.Q(replicas__state=State.READY, replicas__retired_revision=None)
+)
+"""An annotation of deployed models: how many replicas of each take requests."""
 
 
 class LogLine(models.Model):

@@ -1,3 +1,5 @@
+"""Who may do what: keys, the console's members, and the installation's secrets."""
+
 from django.db import models
 
 from endpoints.models.base import Followed

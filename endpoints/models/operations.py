@@ -1,3 +1,5 @@
+"""Long work that a client can poll."""
+
 from django.db import models
 
 from endpoints.models.base import Resource

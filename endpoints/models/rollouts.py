@@ -1,3 +1,5 @@
+"""A rollout's state and its evidence."""
+
 from typing import Any
 
 from django.db import models

@@ -27,7 +27,7 @@ class Endpoint(Resource, Followed):
     follows = models.CharField(max_length=400, blank=True)
     """A model's alias. Each version that it comes to name is rolled out."""
     followed = models.ForeignKey(Version, models.SET_NULL, related_name="+", null=True)
-    """The last that was, so that one which was rolled back is not tried for ever."""
+    """The last version that was, so that one which was rolled back is not tried for ever."""
     lindorm = models.JSONField(default=dict)
     """What Lindorm's `create` and `update_config` said."""
     version_states = models.JSONField(default=dict)
@@ -46,12 +46,15 @@ class Endpoint(Resource, Followed):
 
     @classmethod
     def touch(cls, **lookups: Any) -> None:
-        """Mark some as changed, for a change to what belongs to them."""
+        """Have followers read these endpoints again, after a change to what belongs to them."""
         cls.objects.filter(**lookups).update(revision=CURRENT_REVISION)
 
+    def serving_models(self) -> "models.QuerySet[DeployedModel]":
+        """Those that clients can see: neither still deploying nor on their way out."""
+        return self.deployed_models.filter(state=DeployedModel.State.SERVING)
+
     def serving_ids(self) -> list[str]:
-        serving = self.deployed_models.filter(state=DeployedModel.State.SERVING)
-        return list(serving.values_list("deployed_model_id", flat=True))
+        return list(self.serving_models().values_list("deployed_model_id", flat=True))
 
 
 class DeployedModel(Timestamped):
@@ -84,7 +87,7 @@ class DeployedModel(Timestamped):
     target_replicas = models.PositiveIntegerField(default=1)
     """The autoscaler's choice. At zero there is still one replica, which is asleep."""
     shortfall = models.TextField(blank=True)
-    """Why some of those have no place."""
+    """Why some of its replicas have no place on any worker."""
 
     class Meta:
         constraints = [
@@ -99,6 +102,7 @@ class DeployedModel(Timestamped):
         Endpoint.touch(pk=self.endpoint_id)
 
     def bounded(self, replicas: int) -> int:
+        """The nearest count that its range allows."""
         return min(max(replicas, self.min_replicas, 1), self.max_replicas)
 
     @property

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 MAX_VALUES = 2000
-"""Of one reply."""
+"""The most that are compared of one reply."""
 
 MAX_OUTPUTS = MAX_LABELS = 64
 MAX_COLUMNS = 16
@@ -27,9 +27,11 @@ _OTHERS = ""
 class Numbers(Struct):
     count: int = 0
     total: float = 0
+    """The sum of both models' values."""
     squares: float = 0
-    """These two are over both models' values."""
+    """The sum of their squares."""
     distance: float = 0
+    """The sum of the squared differences between the two models."""
     distinct: set[float] = set()
 
     def add(self, current: float, candidate: float) -> None:
@@ -59,8 +61,9 @@ class Numbers(Struct):
 
 class Labels(Struct):
     given: dict[str, int] = {}
-    """By the current model's label."""
+    """How many times the current model gave each label."""
     changed: dict[str, int] = {}
+    """How many of those times the candidate gave another."""
 
     def add(self, label: str, given: int, changed: int) -> None:
         if label not in self.given and len(self.given) >= MAX_LABELS:
@@ -81,7 +84,7 @@ class Labels(Struct):
 
 
 class Differences(Struct):
-    """By output. It stays small however many replies it has seen."""
+    """Two models' replies, compared output by output. It stays small however many it has seen."""
 
     replies: int = 0
     numbers: dict[str, Numbers] = {}
@@ -92,11 +95,8 @@ class Differences(Struct):
         self.replies += 1
         is_alike = True
         for output, ours, theirs in islice(_pairs(current, candidate, ""), MAX_VALUES):
-            kinds, output = (
-                {_kind(ours), _kind(theirs)},
-                ascii(output.strip(".")[:100])[1:-1] or "prediction",
-            )
-            output = self._known_as(output)
+            kinds = {_kind(ours), _kind(theirs)}
+            output = self._known_as(ascii(output.strip(".")[:100])[1:-1] or "prediction")
             if float in kinds and kinds <= {int, float}:
                 self.numbers.setdefault(output, Numbers()).add(float(ours), float(theirs))
             elif len(kinds) == 1 and kinds.isdisjoint({list, dict}):
@@ -119,13 +119,14 @@ class Differences(Struct):
         return output if is_known or has_room else "other outputs"
 
     def largest(self) -> tuple[float, str]:
+        """The largest difference, and the output that has it."""
         outputs: list[tuple[str, Numbers | Labels]] = [*self.numbers.items(), *self.labels.items()]
         found = ((each.difference, output) for output, each in outputs)
         return max(found, key=lambda pair: pair[0], default=(0.0, ""))
 
 
 def predictions_in(reply: bytes) -> Any:
-    """Without what names the model or the request. Raises ValueError if it is not JSON."""
+    """A reply less what names the model or the request. Raises ValueError if it is not JSON."""
     try:
         found = json.loads(reply)
     except RecursionError:

@@ -18,7 +18,7 @@ class Load(Struct, omit_defaults=True):
     statuses: dict[int, int] = {}
     latencies: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
     seconds: float = 0
-    """That the answered requests took."""
+    """The sum of the answered requests' latencies."""
     open_s: float = 0
     """Queued and running requests, summed over time."""
     cpu_s: float = 0

@@ -19,14 +19,23 @@ class State(StrEnum):
     CRAMPED = "waiting for room"
 
 
+def is_up(state: str, sleeps: bool) -> bool:
+    """Whether a replica counts as there for callers. One that is allowed to sleep may be asleep."""
+    return state == State.READY or (sleeps and state == State.ASLEEP)
+
+
 class Want(NamedTuple):
+    """What a deployed model should have."""
+
     replicas: int
     memory_mb: int
-    """For each."""
+    """For each replica."""
     sleeps: bool = False
 
 
 class Placed(NamedTuple):
+    """A replica as it is. The three numbers are primary keys."""
+
     replica: int
     deployed_model: int
     worker: int
@@ -40,7 +49,7 @@ class Room:
 
     cores: int
     free_mb: int
-    """With what it would gain by putting its idle replicas to sleep."""
+    """It counts what the worker would gain by putting its idle replicas to sleep."""
     is_open: bool = True
     awake: int = 0
     replicas: int = 0
@@ -93,10 +102,11 @@ def _place_one(
     asleep = want.sleeps and all(placed.state == State.ASLEEP for placed in group)
     cramped = {placed.worker for placed in group if placed.state == State.CRAMPED}
 
-    def is_up(placed: Placed) -> bool:
-        return placed.state == State.READY or (want.sleeps and placed.state == State.ASLEEP)
+    def serves(placed: Placed) -> bool:
+        return is_up(placed.state, want.sleeps)
 
     def fitting() -> list[int]:
+        """The workers that could take one more of its replicas."""
         with_room = (w for w, room in rooms.items() if asleep or room.free_mb >= want.memory_mb)
         return [w for w in with_room if rooms[w].is_open and w not in cramped]
 
@@ -104,10 +114,12 @@ def _place_one(
         is_welcome = placed.worker in rooms and rooms[placed.worker].is_open
         return is_welcome and not (placed.state == State.CRAMPED and fitting())
 
-    group = sorted(group, key=lambda p: (not is_up(p), p.state == State.CRAMPED, p.replica))
+    # Keep the best of those that it has.
+    group = sorted(group, key=lambda p: (not serves(p), p.state == State.CRAMPED, p.replica))
     chosen = _spread(filter(may_stay, group))[: want.replicas]
     siblings = Counter(placed.worker for placed in chosen)
-    if 1 < want.replicas == sum(map(is_up, chosen)):
+    # Once all are up, move one at a time from a worker that has two more of them than another.
+    if 1 < want.replicas == sum(map(serves, chosen)):
         crowded = chosen[-1].worker
         if any(siblings[worker] < siblings[crowded] - 1 for worker in fitting()):
             siblings[chosen.pop().worker] -= 1
@@ -127,8 +139,9 @@ def _place_one(
         rooms[worker].free_mb -= 0 if asleep else want.memory_mb
         yield Start(deployed_model, worker, asleep)
 
+    # The others go, but for as many as are standing in for chosen ones that are not up yet.
     spare = sorted((p for p in group if p not in chosen), key=lambda p: p.worker not in rooms)
-    for placed in spare[want.replicas - sum(map(is_up, chosen)) :]:
+    for placed in spare[want.replicas - sum(map(serves, chosen)) :]:
         yield (Retire if placed.worker in rooms else Forget)(placed.replica)
 
 
@@ -153,9 +166,9 @@ def _why_not(want: Want, rooms: Mapping[int, Room]) -> str:
 
 
 def to_evict(lacking_mb: int, idle: Iterable[tuple[float, int, int]]) -> list[int]:
-    """Those idle longest, until there is room, or none if all would not make enough.
+    """The replicas that have been idle longest, until there is room, or none if all would not do.
 
-    Each is the time when it fell idle, its memory and its replica.
+    Each of `idle` is the time when a replica fell idle, its memory, and its primary key.
     """
     evicted = []
     for _, memory_mb, replica in sorted(idle):

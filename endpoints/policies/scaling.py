@@ -10,7 +10,7 @@ OPEN_REQUESTS = "roost/open_requests"
 CPU = f"{_VERTEX}/cpu/utilization"
 REQUEST_COUNT = f"{_VERTEX}/request_count"
 DUTY_CYCLE = f"{_VERTEX}/accelerator/duty_cycle"
-"""It is taken and left out, since there is no accelerator to be busy."""
+"""It is accepted and ignored, since there is no accelerator to be busy."""
 
 DEFAULT_TARGETS = {OPEN_REQUESTS: 2, CPU: 60, REQUEST_COUNT: 60}
 """For each replica: requests queued or running, percent of one core, and requests a minute."""

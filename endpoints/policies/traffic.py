@@ -24,7 +24,7 @@ def after_deploy(current: Split, asked: Split, new_id: str, deployed: Collection
 
 
 def shares(split: Split) -> Split:
-    """Of the deployed models that have one."""
+    """The part of a split that gives traffic to models which are already deployed."""
     return {key: percent for key, percent in split.items() if percent and key != NEW_MODEL}
 
 

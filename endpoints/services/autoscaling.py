@@ -12,12 +12,15 @@ from endpoints.services.usage import Loads
 
 
 class Autoscaler:
-    """It remembers what was needed. A new one takes each present count to have been."""
+    """Remembers how many replicas each model has needed lately, so that it scales down late.
+
+    A new one assumes that each model has just needed as many as it has.
+    """
 
     def __init__(self) -> None:
         self._needs: dict[int, deque[tuple[float, int]]] = {}
         self._fixed: set[int] | None = None
-        """Those that were last seen to have load and no range, if nothing has changed since."""
+        """Models with load that cannot scale, and so are worth no query. None after a change."""
 
     def forget_settings(self) -> None:
         self._fixed = None

@@ -42,16 +42,12 @@ def deploy(
             raise failed_precondition(
                 f"An endpoint has at most {MAX_DEPLOYED_MODELS} deployed models: undeploy some."
             )
-        _split_with(deployed, split)
+        _split_with(deployed, split)  # Only to refuse a bad one now. `_route` applies it.
         _check_replicas(deployed)
         deployed.save()
         _record(Kind.DEPLOY_MODEL, deployed, trafficSplit=split, **_scaling_of(deployed))
-        return _begin(
-            Kind.DEPLOY_MODEL,
-            deployed,
-            api_version,
-            {"split": split, "before": endpoint.traffic_split},
-        )
+        request = {"split": split, "before": endpoint.traffic_split}
+        return _begin(Kind.DEPLOY_MODEL, deployed, api_version, request)
 
 
 def mutate(
@@ -79,7 +75,7 @@ def undeploy(
 
 
 def begin_undeploy(deployed: DeployedModel, split: traffic.Split, api_version: str) -> Operation:
-    """Call it inside a change."""
+    """Take it out of the routes. Call it inside a change."""
     for overtaken in deployed.operations.filter(done=False):
         operations.fail(overtaken, ApiError(Code.ABORTED, "The model was undeployed."))
     endpoint, leaving = deployed.endpoint, deployed.deployed_model_id
@@ -107,8 +103,7 @@ def _begin(
 
 
 def find(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
-    serving = endpoint.deployed_models.filter(state=State.SERVING)
-    if not (deployed := serving.filter(deployed_model_id=deployed_id).first()):
+    if not (deployed := endpoint.serving_models().filter(deployed_model_id=deployed_id).first()):
         raise not_found(f"Deployed model {deployed_id} of {endpoint.name}")
     return deployed
 
@@ -151,14 +146,17 @@ def advance(operation: Operation) -> None:
 
 
 def _replicas_are_up(operation: Operation, deployed: DeployedModel) -> bool:
-    up = (placement.State.READY, placement.State.ASLEEP if deployed.sleeps else None)
-    replicas = deployed.replicas.filter(retired_revision=None)
+    """Raises ApiError if they never will be."""
     health = [
-        Health(r.state in up, r.failure if r.create_time >= operation.create_time else "")
-        for r in replicas
+        Health(
+            placement.is_up(replica.state, deployed.sleeps),
+            replica.failure if replica.create_time >= operation.create_time else "",
+        )
+        for replica in deployed.replicas.filter(retired_revision=None)
     ]
-    is_deploy, waited = operation.kind == Kind.DEPLOY_MODEL, timezone.now() - operation.create_time
+    is_deploy = operation.kind == Kind.DEPLOY_MODEL
     wanted = deployed.target_replicas if is_deploy else deployed.bounded(1)
+    waited = timezone.now() - operation.create_time
     return replicas_are_up(wanted, health, waited, deployed.shortfall)
 
 
@@ -169,21 +167,23 @@ def _still_starting(operation: Operation) -> DeployedModel | None:
 
 
 def _route(operation: Operation) -> None:
+    """Give a new model its traffic. Then the operation has only the gateways to wait for."""
     with revisions.change() as revision:
         if not (deployed := _still_starting(operation)):
             return
         if operation.kind == Kind.DEPLOY_MODEL:
-            asked, endpoint = operation.request["split"], deployed.endpoint
-            traffic.check_still_current(asked, operation.request["before"], endpoint.traffic_split)
-            ids = endpoint.serving_ids()
-            kept = {
-                key: share
-                for key, share in asked.items()
-                if share or key in (*ids, traffic.NEW_MODEL)
-            }
-            endpoints.set_split(endpoint, _split_with(deployed, kept))
-            edits.assign(deployed, {"state": State.SERVING})
+            _serve(deployed, operation.request["split"], operation.request["before"])
         edits.assign(operation, {"awaited_revision": revision})
+
+
+def _serve(deployed: DeployedModel, asked: traffic.Split, before: traffic.Split) -> None:
+    endpoint = deployed.endpoint
+    traffic.check_still_current(asked, before, endpoint.traffic_split)
+    # A model that was to have no traffic may have been undeployed meanwhile.
+    known = {*endpoint.serving_ids(), traffic.NEW_MODEL}
+    kept = {key: share for key, share in asked.items() if share or key in known}
+    endpoints.set_split(endpoint, _split_with(deployed, kept))
+    edits.assign(deployed, {"state": State.SERVING})
 
 
 def _roll_back(operation: Operation, error: ApiError) -> None:

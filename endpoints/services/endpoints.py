@@ -1,4 +1,4 @@
-"""Endpoints."""
+"""Creating, changing and deleting endpoints."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +37,7 @@ def create(
 
 
 def add(parent: Parent, endpoint_id: str, values: Mapping[str, Any]) -> Endpoint:
-    """Call it inside a change."""
+    """Like `create`, but with no operation. Call it inside a change."""
     endpoint, created = Endpoint.objects.get_or_create(
         **parent._asdict(), endpoint_id=endpoint_id, defaults=values
     )
@@ -62,7 +62,7 @@ def update(parent: Parent, endpoint_id: str, etag: str, values: Mapping[str, Any
 
 
 def set_split(endpoint: Endpoint, split: traffic.Split) -> None:
-    """It can be undone, if it moves any traffic."""
+    """If it moves any traffic, the split before is kept for an undo."""
     moves = traffic.shares(split) != traffic.shares(endpoint.traffic_split)
     earlier = {"previous_split": endpoint.traffic_split} if moves else {}
     edits.assign(endpoint, {"traffic_split": split, **earlier})

@@ -72,11 +72,12 @@ def register_worker(name: str, cores: int, memory_mb: int, door: str) -> Worker:
 
 
 def _this_life(worker: Worker) -> QuerySet[Worker]:
+    """Its row, unless a later process has registered under the same name."""
     return Worker.objects.filter(pk=worker.pk, token=worker.token)
 
 
 def report_worker(worker: Worker, warm: bool) -> bool:
-    """False if another process has taken its name."""
+    """Its heartbeat. False if another process has taken its name."""
     return bool(_this_life(worker).update(warm=warm, seen_time=Now()))
 
 
@@ -100,6 +101,7 @@ def withdraw_worker(worker: Worker) -> int:
 
 
 def _release(worker: Worker) -> None:
+    """Record that it runs nothing."""
     worker.replicas.exclude(state=State.ASLEEP).update(state=State.STARTING, pid=None)
     worker.operations.filter(done=False).update(worker=None)
     worker.shards.filter(done=False).update(worker=None)
@@ -135,6 +137,7 @@ def workers_in_use() -> QuerySet[Any]:
 
 
 def report_replicas(statuses: dict[int, dict[str, Any]], stopped: Iterable[int]) -> None:
+    """Store the fields that have changed, by replica, and delete the replicas that have stopped."""
     with revisions.change():
         Endpoint.touch(deployed_models__replicas__in=[*statuses, *stopped])
         for replica_pk, status in statuses.items():
@@ -158,9 +161,8 @@ def append_logs(lines: list[LogLine]) -> None:
     for endpoint in Endpoint.objects.filter(pk__in={line.endpoint_id for line in lines}):
         LogLine.objects.bulk_create(line for line in lines if line.endpoint_id == endpoint.pk)
         newest_first = endpoint.log_lines.order_by("-pk").values("pk")
-        endpoint.log_lines.filter(
-            pk__lte=newest_first[LOG_LINES_KEPT : LOG_LINES_KEPT + 1]
-        ).delete()
+        first_to_go = newest_first[LOG_LINES_KEPT : LOG_LINES_KEPT + 1]
+        endpoint.log_lines.filter(pk__lte=first_to_go).delete()
 
 
 def forget_dead() -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from endpoints.errors import ApiError, not_found
-from endpoints.models import DeployedModel, Endpoint, Operation
+from endpoints.models import Endpoint, Operation
 from endpoints.names import DEFAULT_ALIAS, DEFAULT_LOCATION, Parent, VersionName
 from endpoints.policies import traffic
 from endpoints.policies.placement import State
@@ -21,7 +21,7 @@ DROP_TIMEOUT_S = 90
 
 
 def find(project: str, name: str) -> Endpoint:
-    """As the gateway would."""
+    """The endpoint of that id, in the default location if several have one."""
     found = {e.location: e for e in Endpoint.objects.filter(project=project, endpoint_id=name)}
     if not found:
         raise not_found(f"Model {name}")
@@ -31,6 +31,7 @@ def find(project: str, name: str) -> Endpoint:
 def create(
     project: str, name: str, uri: str, said: Mapping[str, Any], declared: Mapping[str, Any]
 ) -> None:
+    """`said` is kept on the endpoint, to be shown again. `declared` is for the import."""
     parent = Parent(project, DEFAULT_LOCATION)
     follows = str(VersionName(parent, name, DEFAULT_ALIAS))
     files = {
@@ -55,7 +56,7 @@ def create(
 
 
 def status_of(endpoint: Endpoint, latest: Operation | None) -> tuple[str, str]:
-    """With its cause, if it has failed. `latest` is the last import or deploy of that name."""
+    """Lindorm's status, and the cause of a failure. `latest` is from `latest_operations`."""
     shares = traffic.shares(endpoint.traffic_split)
     taking = [d for d in endpoint.deployed_models.all() if d.deployed_model_id in shares]
     up = State.READY, State.ASLEEP
@@ -68,6 +69,7 @@ def status_of(endpoint: Endpoint, latest: Operation | None) -> tuple[str, str]:
 
 
 def latest_operations(rows: list[Endpoint]) -> dict[int, Operation | None]:
+    """For each endpoint, the last import or deploy of its name."""
     subjects = [f"{kind}/{row.endpoint_id}" for row in rows for kind in ("endpoints", "models")]
     kinds = Operation.Kind.UPLOAD_MODEL, Operation.Kind.DEPLOY_MODEL
     found = Operation.objects.filter(subject__in=subjects, kind__in=kinds).order_by("pk")
@@ -92,18 +94,15 @@ def drop(endpoint: Endpoint) -> None:
     parent, name = endpoint.parent, endpoint.endpoint_id
     is_own = "task" in endpoint.lindorm
     endpoints.update(parent, name, "", {"follows": "", "traffic_split": {}})
-    pending = Operation.objects.filter(**parent._asdict(), done=False)
-    for operation in pending.filter(
-        subject__in=[f"endpoints/{name}"] + [f"models/{name}"] * is_own
-    ):
+    subjects = [f"endpoints/{name}", f"models/{name}"] if is_own else [f"endpoints/{name}"]
+    for operation in Operation.objects.filter(**parent._asdict(), done=False, subject__in=subjects):
         cancelling.cancel(operation)
-    serving = endpoint.deployed_models.filter(state=DeployedModel.State.SERVING)
-    for deployed_id in list(serving.values_list("deployed_model_id", flat=True)):
+    for deployed_id in endpoint.serving_ids():
         deployments.undeploy(parent, name, "v1", deployed_id, {})
     deadline = time.monotonic() + DROP_TIMEOUT_S
     while endpoint.deployed_models.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     endpoints.delete(parent, name, "v1")
-    with suppress(ApiError):
-        if is_own:
+    if is_own:
+        with suppress(ApiError):
             versions.delete_model(VersionName(parent, name), "v1")

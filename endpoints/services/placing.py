@@ -23,11 +23,12 @@ _SERVING, _UNDEPLOYING = DeployedModel.State.SERVING, DeployedModel.State.UNDEPL
 
 
 def place_replicas(since: int, workers: Collection[Worker], busy: Collection[int]) -> bool:
-    """For what has changed after a revision, or is short of room. `busy` cannot be evicted.
+    """Place the deployed models that have changed after a revision, or are short of room.
 
-    Returns whether any is short of room, which time alone may mend.
+    `busy` has those with load, whose memory cannot be counted on. Returns whether any is still
+    short of room, which time alone may mend.
     """
-    if _decide(since, workers, busy):
+    if _decide(since, workers, busy):  # First without a change, which every process would hear of.
         _carry_out(since, workers, busy)
     return DeployedModel.objects.filter(_is_short_of_room()).exists()
 
@@ -58,7 +59,7 @@ def _carry_out(since: int, workers: Collection[Worker], busy: Collection[int]) -
 
 
 def _decide(since: int, workers: Collection[Worker], busy: Collection[int]) -> list[Action]:
-    """A shortfall is among the actions only if it is news. One that has ended has no reason."""
+    """NoRoom is among the actions only if it is news, and has no reason where room was found."""
     changed = Endpoint.objects.filter(revision__gt=since)
     scope = DeployedModel.objects.filter(Q(endpoint__in=changed) | _is_short_of_room())
     wanted, shortfalls = {}, {}
@@ -89,10 +90,8 @@ def _rooms(workers: Collection[Worker], busy: Collection[int]) -> dict[int, Room
         w.pk: Room(w.cores, w.memory_mb, not (w.drained or w.leaving), 0, counts.get(w.pk, 0))
         for w in workers
     }
-    awake = Replica.objects.filter(worker__in=rooms, retired_revision=None)
-    for worker, state, measured_mb, deployed, least, stage, expected_mb in awake.exclude(
-        state=State.ASLEEP
-    ).values_list(
+    placed = Replica.objects.filter(worker__in=rooms, retired_revision=None)
+    awake = placed.exclude(state=State.ASLEEP).values_list(
         "worker",
         "state",
         "memory_mb",
@@ -100,7 +99,8 @@ def _rooms(workers: Collection[Worker], busy: Collection[int]) -> dict[int, Room
         "deployed_model__min_replicas",
         "deployed_model__state",
         "deployed_model__version__memory_mb",
-    ):
+    )
+    for worker, state, measured_mb, deployed, least, stage, expected_mb in awake:
         is_idle = state == State.READY and stage == _SERVING and not least and deployed not in busy
         rooms[worker].awake += 1
         rooms[worker].free_mb -= 0 if is_idle else measured_mb or expected_mb

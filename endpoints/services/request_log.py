@@ -9,9 +9,10 @@ from endpoints.models import Endpoint, LoggedRequest
 from endpoints.services import audit, revisions
 
 MAX_ENTRY_BYTES = 1 << 20
+
+# For each endpoint.
 MAX_ENTRIES = 100_000
 MAX_BYTES = 256 << 20
-"""These two are for each endpoint."""
 
 
 def append(entries: list[LoggedRequest]) -> None:

@@ -6,14 +6,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Count, Q
 from django.db.models.functions import Now
 from msgspec import convert, to_builtins
 
 from endpoints.models import DeployedModel, Report, Sample, Total
+from endpoints.models.fleet import READY_REPLICAS
 from endpoints.policies import scaling
 from endpoints.policies.load import REFUSALS, Load
-from endpoints.policies.placement import State
 
 REPORT_S = 1.0
 MAX_WAITING_REPORTS = 300
@@ -23,6 +22,7 @@ HISTORY = {10: timedelta(hours=1), 600: timedelta(days=7)}
 """For each length of period, in seconds, how long its samples are kept."""
 
 Loads = Mapping[int, Load]
+"""By the primary key of a deployed model."""
 
 
 def as_json(value: Any) -> Any:
@@ -45,7 +45,7 @@ def _loads_in(reports: Iterable[Report]) -> Iterator[tuple[int, Load]]:
 
 
 def report(source: str, span_s: float, loads: Loads) -> bool:
-    """False if it was not taken."""
+    """False if too many of this source's reports are waiting, and it should keep this one."""
     if Report.objects.filter(source=source).count() >= MAX_WAITING_REPORTS:
         return False
     Report.objects.create(source=source, time=Now(), span_s=span_s, loads=as_json(loads))
@@ -53,13 +53,13 @@ def report(source: str, span_s: float, loads: Loads) -> bool:
 
 
 def recent() -> dict[int, Load]:
-    """Of one window. A report that makes up for an outage is of no use for that."""
+    """The load of the autoscaler's window, less any report that makes up for an outage."""
     since = Now() - timedelta(seconds=scaling.WINDOW_S)
     return add_up(_loads_in(Report.objects.filter(time__gt=since, span_s__lt=scaling.WINDOW_S)))
 
 
 def totals() -> dict[int, Load]:
-    """Call it in a snapshot, lest a report be counted both before and after it is folded."""
+    """All load so far. Call it in a snapshot, lest a report that is being folded count twice."""
     folded = [(total.pk, read_load(total.load)) for total in Total.objects.all()]
     sums = add_up([*folded, *_loads_in(Report.objects.all())])
     fresh = Report.objects.filter(time__gt=Now() - timedelta(seconds=3 * REPORT_S)).order_by("pk")
@@ -86,27 +86,36 @@ def fold() -> None:
             update_fields=["load"],
             unique_fields=["pk"],
         )
-        is_ready = Q(replicas__state=State.READY, replicas__retired_revision=None)
-        ready = Count("replicas", filter=is_ready)
-        deployed = DeployedModel.objects.filter(pk__in=sums).annotate(ready=ready)
-        blanks = {
-            pk: {"endpoint_id": endpoint, "deployed_model_id": own_id}
-            | {"version": f"{model_id}@{number}", "replicas": replicas}
-            for pk, endpoint, own_id, model_id, number, replicas in deployed.values_list(
-                "pk",
-                "endpoint",
-                "deployed_model_id",
-                "version__model__model_id",
-                "version__number",
-                "ready",
-            )
-        }
+        blanks = _blank_samples(sums)
         for period_s in HISTORY:
             _sample(reports, period_s, blanks)
         Report.objects.filter(pk__in=[each.pk for each in reports]).delete()
 
 
+def _blank_samples(deployed_pks: Iterable[int]) -> dict[int, dict[str, Any]]:
+    """The fields of a sample but its time and load, for those that are still deployed."""
+    deployed = DeployedModel.objects.filter(pk__in=deployed_pks).annotate(ready=READY_REPLICAS)
+    rows = deployed.values_list(
+        "pk",
+        "endpoint",
+        "deployed_model_id",
+        "version__model__model_id",
+        "version__number",
+        "ready",
+    )
+    return {
+        pk: {
+            "endpoint_id": endpoint,
+            "deployed_model_id": own_id,
+            "version": f"{model_id}@{number}",
+            "replicas": ready,
+        }
+        for pk, endpoint, own_id, model_id, number, ready in rows
+    }
+
+
 def _sample(reports: list[Report], period_s: int, blanks: Mapping[int, dict[str, Any]]) -> None:
+    """Add the reports to the samples of one length of period."""
     by_period = defaultdict(list)
     for each in reports:
         by_period[start_of(each.time, period_s)].append(each)

@@ -114,6 +114,7 @@ class WarmParent:
         return self._warm
 
     def fork(self, lifeline: int, output: int) -> None:
+        """A `Launch`."""
         with self._lock:
             self._revive()
             socket.send_fds(self._requests, [b"+"], [lifeline, output])
@@ -145,13 +146,16 @@ class Child:
         threading.Thread(target=self._watch, args=[order], name="child", daemon=True).start()
 
     def terminate(self) -> None:
+        """Ask it to end. A replica does so once its gateways have hung up."""
         if self.pid and not self.ended:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
     def _family(self, with_children: bool) -> list[psutil.Process]:
-        own = [psutil.Process(self.pid)] if self.pid else []
-        return own + own[0].children(recursive=True) if own and with_children else own
+        if not self.pid:
+            return []
+        process = psutil.Process(self.pid)
+        return [process, *process.children(recursive=True)] if with_children else [process]
 
     def memory_bytes(self, with_children: bool = False) -> int:
         with suppress(psutil.Error):
@@ -170,6 +174,7 @@ class Child:
         return 0
 
     def kill(self, why: str = "") -> None:
+        """With all that it has started. `why` becomes its failure."""
         if why:
             self.outcome = Failed(why)
         if not self.ended:

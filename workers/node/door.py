@@ -19,7 +19,7 @@ from workers.link import WATCH, keep_alive
 MAX_LINE_BYTES = 128
 MAX_STRANGERS = 1024
 PATIENCE_S = 5.0
-"""For a connection that has not yet said its line."""
+"""How long a connection has to say its line. Until it does, it is a stranger."""
 
 
 class Door(threading.Thread):
@@ -40,7 +40,10 @@ class Door(threading.Thread):
         while True:
             for key, _ in self._selector.select(PATIENCE_S if self._strangers else None):
                 connection = cast(socket.socket, key.fileobj)
-                self._accept() if connection is self._listener else self._hear(connection)
+                if connection is self._listener:
+                    self._accept()
+                else:
+                    self._hear(connection)
             for connection, (came, _) in list(self._strangers.items()):
                 if len(self._strangers) > MAX_STRANGERS or time.monotonic() - came > PATIENCE_S:
                     self._let_go(connection).close()
@@ -72,7 +75,7 @@ class Door(threading.Thread):
         token, _, wanted = said.strip().partition(b" ")
         is_gateway = hmac.compare_digest(token, self._token)
         if is_gateway and wanted == WATCH.encode():
-            del self._strangers[connection]
+            del self._strangers[connection]  # It stays open, to show the gateway that we live.
         elif is_gateway and wanted.isdigit():
             self._admit(int(wanted), self._let_go(connection))
         else:

@@ -63,10 +63,10 @@ class Keeper(Routine):
             del self._tended[pk]
 
     def threads(self, slot: Slot) -> int:
-        """One share is the gateway's, unless the model is too slow to keep that busy."""
+        """A replica's share of the cores. The gateway has one too, unless the model is slow."""
         is_slow = slot.row.deployed_model.version.signature.get("task") is not None
         running = sum(not each.is_dormant for each in self._tended.values())
-        return max(1, self._worker.cores // max(1, running + (not is_slow)))
+        return max(1, self._worker.cores // max(1, running if is_slow else running + 1))
 
     def make_room(self, slot: Slot) -> bool:
         """Whether a slot may start, once those that are idle have been put to sleep if need be."""
@@ -84,6 +84,7 @@ class Keeper(Routine):
         return bool(evicted)
 
     def admit(self, replica_pk: int, connection: socket.socket) -> None:
+        """Give a gateway's connection to a replica, which is woken if it is asleep."""
         with self._lock:
             if (slot := self._slots.get(replica_pk)) is None:
                 connection.close()
@@ -94,7 +95,7 @@ class Keeper(Routine):
         self._on_news()
 
     def assign(self, rows: Iterable[Replica]) -> None:
-        """Those that are new or have changed."""
+        """Take on replicas that are new or have changed."""
         with self._lock:
             for row in rows:
                 if row.pk not in self._stopped:
@@ -104,6 +105,7 @@ class Keeper(Routine):
         self.bell.set()
 
     def unroute(self, replica_pks: Iterable[int]) -> None:
+        """Drain and stop replicas that no gateway will send anything more."""
         with self._lock:
             for pk in self._slots.keys() & replica_pks:
                 self._unrouted.add(pk)
@@ -134,7 +136,7 @@ class Keeper(Routine):
         return lines
 
     def take_cpu(self) -> dict[int, Load]:
-        """Of the deployed models that scale by it."""
+        """The processor time since the last call, of the deployed models that scale by it."""
         with self._lock:
             used = [
                 (slot.row.deployed_model_id, slot.take_cpu_seconds())

@@ -39,9 +39,15 @@ def find_culprit(
     row = take_rows(inputs, start, stop)
     if not (error := error_of(row)):
         return None
-    if signature.layout != "columns":
-        return Culprit(error, start)
+    if signature.layout == "columns" and (found := _find_column(error_of, row, signature)):
+        return Culprit(found[0], start, found[1])
+    return Culprit(error, start)
 
+
+def _find_column(
+    error_of: Callable[[Tensors], Exception | None], row: Tensors, signature: Signature
+) -> tuple[Exception, int] | None:
+    """Replace a row's odd values with plain ones, and put them back singly until it fails again."""
     fields, columns = signature.inputs, Columns(signature.inputs)
     cells = columns.to_cells(row)
     suspects = [at for at, field in enumerate(fields) if _is_odd(cells[0, at], field)]
@@ -53,8 +59,8 @@ def find_culprit(
             trial = tame.copy()
             trial[0, at] = cells[0, at]
             if own_error := error_of(columns.from_cells(trial)):
-                return Culprit(own_error, start, at)
-    return Culprit(error, start)
+                return own_error, at
+    return None
 
 
 def _is_odd(value: Any, field: Field) -> bool:

@@ -24,6 +24,7 @@ INDEPENDENCE_TOLERANCE = 1e-4
 
 
 def complete_signature(runtime: Runtime, examples: Tensors | None) -> Signature:
+    """With the outputs of each method that works, and whether requests may be merged."""
     sample = take_rows(answered_sample(runtime, examples), 0, runtime.signature.batch_size or 1)
     methods: dict[str, tuple[Field, ...]] = {}
     for method in runtime.signature.methods:

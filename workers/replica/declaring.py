@@ -1,7 +1,6 @@
 """Corrects the signature that a model shows with what its examples and its owner say."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,32 +11,44 @@ from workers.signature import Declaration, DeclaredField, Field, Signature
 
 
 def declare(signature: Signature, declaration: Declaration, hints_only: bool = False) -> Signature:
-    """Hints name columns that have no names, and settle types that the model leaves open."""
-    if signature.layout == "columns" and declaration.inputs:
-        signature = _declare_columns(signature, declaration.inputs, hints_only)
-    elif declaration.inputs and signature.interface == "torch.jit.ScriptModule":
-        if len(declaration.inputs) != len(signature.inputs):
-            raise Unservable(f"The model takes {len(signature.inputs)} inputs: declare them all.")
-        inputs = tuple(
-            Field(
-                said.name, said.dtype or own.dtype, own.shape if said.shape is None else said.shape
-            )
-            for own, said in zip(signature.inputs, declaration.inputs, strict=True)
-        )
-        signature = replace(signature, inputs=inputs)
-    elif declaration.inputs and not hints_only:
-        raise Unservable(
-            "Only the inputs of a model of columns, or of TorchScript, can be declared."
-        )
+    """Raises Unservable if the declaration does not fit the model.
+
+    Hints overrule nothing: they name columns that have no names, and settle types that are open.
+    """
+    if declaration.inputs:
+        signature = _declare_inputs(signature, declaration.inputs, hints_only)
     if (method := declaration.method) is not None:
         if method not in signature.methods:
             raise Unservable(f"The model has no {method}, only {', '.join(signature.methods)}.")
         signature = replace(signature, methods={method: ()} | signature.methods).for_method(method)
-    changes: dict[str, Any] = {"rounds": declaration.rounds, "missing": declaration.missing}
-    changes["max_rows"] = declaration.max_batch_size
-    return replace(
-        signature, **{name: value for name, value in changes.items() if value is not None}
+    settings = {
+        "rounds": declaration.rounds,
+        "missing": declaration.missing,
+        "max_rows": declaration.max_batch_size,
+    }
+    return replace(signature, **{k: v for k, v in settings.items() if v is not None})
+
+
+def _declare_inputs(
+    signature: Signature, declared: Sequence[DeclaredField], hints_only: bool
+) -> Signature:
+    if signature.layout == "columns":
+        return _declare_columns(signature, declared, hints_only)
+    if signature.interface == "torch.jit.ScriptModule":
+        return _declare_tensors(signature, declared)
+    if hints_only:
+        return signature
+    raise Unservable("Only the inputs of a model of columns, or of TorchScript, can be declared.")
+
+
+def _declare_tensors(signature: Signature, declared: Sequence[DeclaredField]) -> Signature:
+    if len(declared) != len(signature.inputs):
+        raise Unservable(f"The model takes {len(signature.inputs)} inputs: declare them all.")
+    inputs = tuple(
+        Field(said.name, said.dtype or own.dtype, own.shape if said.shape is None else said.shape)
+        for own, said in zip(signature.inputs, declared, strict=True)
     )
+    return replace(signature, inputs=inputs)
 
 
 def _declare_columns(
@@ -46,6 +57,7 @@ def _declare_columns(
     fields, names = signature.inputs, [field.name for field in declared]
     if len(set(names)) < len(names):
         raise Unservable("Two columns have the same name.")
+    # Columns with no names take the declared ones, unless those are Roost's own: x0, x1 and so on.
     if not signature.named and not (fields and {*names} <= {field.name for field in fields}):
         fields = fields or (Field("", "any"),) * len(declared)
         if len(declared) != len(fields):

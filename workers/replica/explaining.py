@@ -36,27 +36,27 @@ class Explanations:
         """For the deployed model to show."""
         if spec is None:
             return
-        if (stated := spec != Spec()) and self._signature.task:
-            raise Unservable(_OF_TEXT)
+        is_stated = spec != Spec()
         if self._signature.task:
+            if is_stated:
+                raise Unservable(_OF_TEXT)
             self.settled = {"problem": _OF_TEXT}
             return
         try:
             self._explainer = Explainer(runtime, spec, examples)
             # A predictor may do anything, so it is not called for a feature that nobody asked for.
-            if stated or runtime.signature.layout != "body":
+            if is_stated or runtime.signature.layout != "body":
                 settled = self._explainer.rehearse(sample)
             else:
                 settled = self._explainer.foresee()
         except Exception as error:
             problem = str(error) if isinstance(error, BadRequest) else summarise(error)
-            if stated:
-                raise Unservable(
-                    f"The explanationSpec does not fit. {problem}."
-                ) from error.__cause__
+            if is_stated:
+                message = f"The explanationSpec does not fit. {problem}."
+                raise Unservable(message) from error.__cause__
             settled = {"problem": problem}
-        self.settled = json.loads(json_text.write(settled))
-        if stated:
+        self.settled = json.loads(json_text.write(settled))  # With no NumPy values left in it.
+        if is_stated:
             self.settled["spec"] = to_builtins(spec)
 
     def answer(self, body: bytes, default_method: str) -> Turns[Result]:

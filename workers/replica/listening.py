@@ -11,6 +11,8 @@ from workers.orders import Report, Vacant
 
 
 class Listener:
+    """Takes the links that the worker hands over, and tells it whenever none is left open."""
+
     def __init__(self, report: Callable[[Report], None]) -> None:
         self.links: set[Any] = set()
         self._report = report
@@ -19,6 +21,7 @@ class Listener:
         self._changed = asyncio.Event()
 
     def greet(self, link: Link) -> None:
+        """A gateway sends nothing on a link until it hears that a replica has it."""
         self.links.add(link)
         link.queue(HELLO, 0, 0, b"", b"")
         link.flush()

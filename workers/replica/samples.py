@@ -43,6 +43,7 @@ def not_row_by_row(error: RowCountError) -> Unservable:
 
 
 def made_up(signature: Signature) -> Iterator[Tensors]:
+    """Inputs that fit a signature, to be tried in turn until the model takes one."""
     return (_constant(signature, value, size) for size, value in product(_FREE_SIZES, _VALUES))
 
 

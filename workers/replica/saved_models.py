@@ -18,6 +18,7 @@ MAX_WARM_UP_RECORDS = 1000
 
 
 def complete(runtime: Runtime) -> Signature:
+    """With each method's outputs, and whether its requests may be merged."""
     signature, definitions = runtime.signature, dict(runtime.signature.signature_defs)
     for method in signature.methods:
         independent = _has_independent_rows(runtime, method, definitions[method])
@@ -66,7 +67,7 @@ def check_default(runtime: Runtime) -> Tensors | None:
 
 
 def _answered(runtime: Runtime, method: str) -> Tensors:
-    """Or raise the first refusal."""
+    """A made-up row that the method has answered. If there is none, raise its first refusal."""
     refusals = []
     signature = runtime.signature.for_method(method)
     declared = {each.name: each.shape for each in signature.signature_defs[method].inputs}
@@ -86,10 +87,11 @@ def _shaped(row: Array, shape: tuple[int | None, ...] | None) -> Array:
 
 def warm_up(runtime: Runtime) -> None:
     """Replay the saved requests. As in TF Serving, one that fails stops the model."""
-    records, batcher = runtime.warm_up_records(), Batcher(runtime)
+    if not (records := runtime.warm_up_records()):
+        return
     if len(records) > MAX_WARM_UP_RECORDS:
         raise Unservable(f"The model has more than {MAX_WARM_UP_RECORDS:,} warm-up requests.")
-    grpc = import_module("workers.dialects.tfserving.grpc")
+    grpc, batcher = import_module("workers.dialects.tfserving.grpc"), Batcher(runtime)
     for number, record in enumerate(records):
         try:
             for verb, body in grpc.requests_in_log(record):
@@ -99,5 +101,4 @@ def warm_up(runtime: Runtime) -> None:
                     raise BadRequest(result.message)
         except BadRequest as error:
             raise Unservable(f"Warm-up request {number} failed: {error}") from None
-    if records:
-        print(f"Answered {len(records):,} warm-up requests.")
+    print(f"Answered {len(records):,} warm-up requests.")

@@ -14,9 +14,12 @@ from workers.replica.batching import Batcher, Failure, Job, LongJob, Result, med
 from workers.replica.explaining import Explanations
 from workers.replica.loading import dialects_of
 from workers.runtimes.predictor import PredictorRuntime
+from workers.servers.upstream import CANCELLED, Ending
 
 
 class _Client(threading.local):
+    """A predictor that asks the server. Each thread has its own timeout."""
+
     timeout_s = 60
 
     def __init__(self, port: int, route: str) -> None:
@@ -36,6 +39,8 @@ class _Client(threading.local):
 
 
 class Asker:
+    """Answers the calls that the server cannot, by asking it for plain predictions."""
+
     def __init__(self, order: Serve, port: int, route: str) -> None:
         self._client = _Client(port, route)
         runtime = PredictorRuntime(self._client, order.signature.interface)
@@ -45,8 +50,8 @@ class Asker:
 
     def answer(
         self, head: bytes, body: bytes, timeout_s: int, is_wanted: Callable[[], bool]
-    ) -> tuple[int, int, bytes, bytes]:
-        """The kind, status, head and body of the frame that ends the call."""
+    ) -> Ending:
+        """It blocks, so call it in a thread."""
         self._client.timeout_s = timeout_s
         result: Result = None
         try:
@@ -59,10 +64,9 @@ class Asker:
             result = Failure.of(error)
         if isinstance(result, bytes):
             return REPLY, 200, media_type_of(job, result), result
-        failure = (
-            result if isinstance(result, Failure) else Failure(499, "The request was cancelled.")
-        )
-        return ERROR, failure.status, b"", failure.message.encode(errors="replace")
+        if isinstance(result, Failure):
+            return ERROR, result.status, b"", result.message.encode(errors="replace")
+        return CANCELLED
 
     def _job(self, head: bytes, body: bytes) -> Job:
         if (call := CallHead.from_bytes(head)).verb == "explain":

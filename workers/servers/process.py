@@ -37,19 +37,11 @@ class ServerProcess:
         self.variables = specs.variables(server, order.name, inside, artifact)
         if server.engine:
             self._environment |= server.engine_variables
+            # Kept, since closing its pipe is what sets it off.
             self._janitor = _remove_when_gone(server.engine, self._name, self._environment)
         else:
-            # Versions share their artifacts, and a command may write beside its code.
-            shutil.copytree(order.artifact, self._folder, dirs_exist_ok=True)
-            for path in Path(self._folder).rglob("*"):
-                path.chmod(path.stat().st_mode | stat.S_IWUSR)
-            search = os.pathsep.join([str(Path(server.python).parent), os.environ.get("PATH", "")])
-            self._environment |= {
-                "PATH": search,
-                "PYTHONDONTWRITEBYTECODE": "1",
-                "PYTHONUNBUFFERED": "1",
-            }
-            self._environment |= dict.fromkeys(THREAD_CAPS, str(order.threads)) | self.variables
+            _copy_writably(order.artifact, self._folder)
+            self._environment |= _command_variables(server.python, order.threads) | self.variables
         line = specs.command_line(server, self.variables, self._name, self.port, order.artifact)
         try:
             self._process = subprocess.Popen(line, cwd=self._folder, env=self._environment)
@@ -61,7 +53,7 @@ class ServerProcess:
         )
 
     def wait_until_ready(self) -> None:
-        """Asked far more often than a probe's period, so that a quick server starts quickly."""
+        """It probes far more often than the spec says, so that a quick server starts quickly."""
         started = time.monotonic()
         if startup := self._server.spec.startup_probe:
             time.sleep(startup.initial_delay_seconds)
@@ -78,10 +70,12 @@ class ServerProcess:
             _refuse_open_port(self._process.pid, self.port)
 
     def watch_health(self, on_change: Callable[[bool], None]) -> None:
-        """Returns never. It raises Unservable once the server has ended."""
+        """Report each change of health, until the server ends. Then raise Unservable."""
         self._watch(self._health, on_change)
 
     def watch_life(self) -> None:
+        """Raise Unservable once the server fails its liveness probe, if it has one."""
+
         def fail(alive: bool) -> None:
             raise Unservable("The server failed its liveness probe.")
 
@@ -104,16 +98,14 @@ class ServerProcess:
                 on_change(passing)
 
     def _pause(self, seconds: float) -> None:
+        """Sleep, unless the server ends."""
         with suppress(subprocess.TimeoutExpired):
             raise Unservable(f"The server exited with status {self._process.wait(seconds)}.")
 
     def _passes(self, probe: Probe) -> bool:
         try:
             if probe.exec:
-                inside = [self._server.engine, "exec", self._name] if self._server.engine else []
-                place = {"cwd": self._folder, "env": self._environment, "capture_output": True}
-                line = inside + probe.exec.command
-                return not subprocess.run(line, timeout=probe.timeout_seconds, **place).returncode  # type: ignore[call-overload]
+                return self._succeeds(probe.exec.command, probe.timeout_seconds)
             with closing(
                 http.client.HTTPConnection("127.0.0.1", self.port, probe.timeout_seconds)
             ) as client:
@@ -121,6 +113,17 @@ class ServerProcess:
                 return probe.http_get is None or self._is_well(client, probe, probe.http_get)
         except (OSError, http.client.HTTPException, subprocess.TimeoutExpired):
             return False
+
+    def _succeeds(self, command: list[str], timeout_s: int) -> bool:
+        inside = [self._server.engine, "exec", self._name] if self._server.engine else []
+        done = subprocess.run(
+            inside + command,
+            cwd=self._folder,
+            env=self._environment,
+            capture_output=True,
+            timeout=timeout_s,
+        )
+        return done.returncode == 0
 
     def _is_well(self, client: http.client.HTTPConnection, probe: Probe, get: HttpGet) -> bool:
         client.request(
@@ -130,6 +133,21 @@ class ServerProcess:
         # A server that was given no route for its health cannot be blamed for not having one.
         unasked = probe is self._health and not (spec.health_route or spec.health_probe)
         return 200 <= status < 400 or (unasked and (status < 500 or status == 501))
+
+
+def _copy_writably(artifact: str, folder: str) -> None:
+    """Versions share their artifacts, and a command may write beside its code."""
+    shutil.copytree(artifact, folder, dirs_exist_ok=True)
+    for path in Path(folder).rglob("*"):
+        path.chmod(path.stat().st_mode | stat.S_IWUSR)
+
+
+def _command_variables(python: str, threads: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_CAPS, str(threads)) | {
+        "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", "")]),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
 def _refuse_open_port(pid: int, port: int) -> None:

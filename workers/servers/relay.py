@@ -17,7 +17,7 @@ from workers.orders import Failed, Ready, Report, Serve, Unwell
 from workers.replica.listening import Listener
 from workers.servers.asking import Asker
 from workers.servers.process import ServerProcess
-from workers.servers.upstream import Exchange, Finish, OpenLink, Upstream
+from workers.servers.upstream import CANCELLED, Ending, Exchange, Finish, OpenLink, Upstream
 
 MAX_ASKING = 4
 """Calls at once that the replica has to translate, such as explanations."""
@@ -30,7 +30,7 @@ class _Predictions(msgspec.Struct, omit_defaults=True):
     metadata: msgspec.Raw = msgspec.Raw()
 
 
-def _only_predictions(reply: bytes) -> tuple[int, int, bytes, bytes]:
+def _only_predictions(reply: bytes) -> Ending:
     """The gateway adds Vertex's other fields, which must not then be there twice."""
     try:
         try:
@@ -83,19 +83,19 @@ class Relay(Listener):
         self.request_for = lru_cache(maxsize=1024)(self._request_for)
 
     def _request_for(self, raw: bytes) -> tuple[bytes, Finish | None] | None:
-        """The head of the request to the server, up to its length. None if there is no such."""
+        """The head to send the server, less its length. None for a call that must be translated."""
         head = CallHead.from_bytes(raw)
         start, _, fields = head.request.partition("\r\n")
         if head.verb == "chat":
             start = f"POST {self._route if self._has_own_route else '/v1/chat/completions'}"
         elif head.verb.startswith("openai."):
-            start, fields = f"POST /v1/{head.verb[7:]}", "content-type: application/json\r\n"
+            start = f"POST /v1/{head.verb.removeprefix('openai.')}"
+            fields = "content-type: application/json\r\n"
         elif head.verb in _TO_PREDICT_ROUTE:
-            start, fields = (
-                f"POST {self._route}",
-                f"content-type: {head.content_type or 'application/json'}\r\n",
-            )
-            fields += f"accept: {head.accept}\r\n" * bool(head.accept)
+            start = f"POST {self._route}"
+            fields = f"content-type: {head.content_type or 'application/json'}\r\n"
+            if head.accept:
+                fields += f"accept: {head.accept}\r\n"
         elif head.verb != "invoke":
             return None
         text = f"{start} HTTP/1.1\r\nhost: {self._host}\r\n{fields}"
@@ -122,7 +122,7 @@ class RelayLink(OpenLink):
         elif (work := self.open.get(stream)) is None:
             return
         elif kind == CANCEL:
-            self.end(stream, ERROR, 499, b"", b"The request was cancelled.")
+            self.end(stream, *CANCELLED)
             work.cancel()
         else:
             work.taken()

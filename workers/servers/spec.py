@@ -1,7 +1,7 @@
 """Vertex's `containerSpec`, once the API has checked it, and what it comes to. These are pure."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -65,8 +65,9 @@ class Server(Struct):
     deployed_model_id: str
     machine_type: str
     python: str = ""
-    """That of the model's environment, whose programs come first on the command's path."""
+    """The Python of the model's environment, whose programs come first on the command's path."""
     engine: str = ""
+    """The path of Podman or Docker, if the spec has an image."""
     engine_variables: dict[str, str] = {}
     """The worker's own settings for the engine. They do not reach the container."""
     memory_limit_mb: int = 0
@@ -112,13 +113,16 @@ def command_line(
     command, args = ([expand(word, known) for word in words] for words in (spec.command, spec.args))
     if not server.engine:
         return command + args
-    options: Sequence[str] = [
+    options = [
         f"--name={name}",
         f"--publish=127.0.0.1:{port}:{known['AIP_HTTP_PORT']}",
         f"--volume={artifact}:{ARTIFACT_IN_IMAGE}:ro",
         *(f"--env={variable}={value}" for variable, value in known.items()),
-        *[f"--shm-size={spec.shared_memory_size_mb}m"] * bool(spec.shared_memory_size_mb),
-        *[f"--entrypoint={word}" for word in command[:1]],
-        *[f"--memory={server.memory_limit_mb}m"] * bool(server.memory_limit_mb),
     ]
+    if spec.shared_memory_size_mb:
+        options.append(f"--shm-size={spec.shared_memory_size_mb}m")
+    if command:
+        options.append(f"--entrypoint={command[0]}")
+    if server.memory_limit_mb:
+        options.append(f"--memory={server.memory_limit_mb}m")
     return [server.engine, "run", "--rm", *options, spec.image_uri, *command[1:], *args]

@@ -24,11 +24,18 @@ MAX_HEAD_BYTES = 60_000
 MAX_GATHERED_BYTES = 256 << 20
 
 
-Finish = Callable[[bytes], tuple[int, int, bytes, bytes]]
-"""From a whole reply to the kind, status, head and body of its frame."""
+Ending = tuple[int, int, bytes, bytes]
+"""The kind, status, head and body of the frame that ends a call."""
+
+CANCELLED: Ending = ERROR, 499, b"", b"The request was cancelled."
+
+Finish = Callable[[bytes], Ending]
+"""What to make of a server's whole reply."""
 
 
 class OpenLink(Link):
+    """A link that knows which of its streams are open."""
+
     def __init__(self) -> None:
         super().__init__()
         self.open: dict[int, Any] = {}
@@ -71,6 +78,8 @@ class Exchange:
 
 
 class Connection(asyncio.Protocol):
+    """The `on_` methods are called by the parser, as a reply comes in."""
+
     transport: asyncio.Transport
 
     def __init__(self, idle: list["Connection"]) -> None:
@@ -184,6 +193,8 @@ class Connection(asyncio.Protocol):
 
 
 class Upstream:
+    """The pool of connections to one server."""
+
     def __init__(self, port: int) -> None:
         self._port = port
         self._idle: list[Connection] = []

@@ -1,3 +1,5 @@
+"""Batch prediction jobs."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 

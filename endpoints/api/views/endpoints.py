@@ -1,3 +1,5 @@
+"""Endpoints, and deploying models on them."""
+
 from django.db.models import prefetch_related_objects
 from msgspec.structs import replace
 from rest_framework.request import Request

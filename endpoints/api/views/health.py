@@ -1,3 +1,5 @@
+"""What the installation says of itself: its readiness, its addresses and its API."""
+
 from django.conf import settings
 from rest_framework.request import Request
 from rest_framework.response import Response

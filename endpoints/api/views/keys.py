@@ -1,3 +1,5 @@
+"""Keys, which are Roost's addition to the API."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 

@@ -1,3 +1,5 @@
+"""Lindorm's calls that manage models, in its own envelope."""
+
 from typing import Any
 
 from rest_framework.request import Request

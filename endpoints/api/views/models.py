@@ -1,5 +1,6 @@
+"""Models and their versions."""
+
 from functools import partial
-from typing import Any
 
 from django.db.models import QuerySet
 from rest_framework.request import Request
@@ -9,10 +10,10 @@ from endpoints.api import requests
 from endpoints.api.base import View, started
 from endpoints.api.listing import Listing
 from endpoints.api.replies import VERSION_PREFETCH, show_version
-from endpoints.errors import invalid
-from endpoints.models import Operation, Version
-from endpoints.names import DEFAULT_ALIAS, Parent, VersionName, new_id, parse_version_name
-from endpoints.services import imports, versions
+from endpoints.api.uploads import by_table, upload
+from endpoints.models import Version
+from endpoints.names import DEFAULT_ALIAS, VersionName
+from endpoints.services import versions
 
 MODELS = Listing(
     "models",
@@ -34,46 +35,12 @@ def _versions() -> QuerySet[Version]:
     return Version.objects.select_related("model").prefetch_related(*VERSION_PREFETCH)
 
 
-def _by_table(fields: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Vertex's one resource is two rows here: the model's fields, and the version's."""
-    of_model = {name: fields.pop(name) for name in fields.keys() & {"display_name", "description"}}
-    return of_model, {name.removeprefix("version_"): value for name, value in fields.items()}
-
-
 class Models(View):
     def get(self, request: Request, project: str, location: str, **_: str) -> Response:
         defaults = _versions().filter(
             model__project=project, model__location=location, aliases__name=DEFAULT_ALIAS
         )
         return Response(MODELS.page(defaults, request.query_params))
-
-
-def upload(parent: Parent, api_version: str, data: Any) -> Operation:
-    body = requests.UploadModel.read(data)
-    model_id = body.get("model_id") or new_id()
-    if parent_model := body.get("parent_model"):
-        its_parent, model_id, _version = parse_version_name(parent_model)
-        if its_parent != parent:
-            raise invalid(f"parentModel must be in {parent}.")
-    aliases = body["model"].pop("version_aliases", [])
-    files = {
-        "artifact_uri": body["model"].setdefault("artifact_uri", ""),
-        "container_spec": body["model"].get("container_spec", {}),
-        "examples_uri": body["model"].pop("examples_uri", None),
-        "declaration": body["model"].pop("signature", {}),
-        "explanation_spec": body["model"].pop("explanation_spec", {}),
-    }
-    of_model, of_version = _by_table(body["model"])
-    return imports.upload(
-        parent,
-        model_id,
-        api_version,
-        new_model=not parent_model,
-        of_model=of_model,
-        of_version=of_version,
-        aliases=aliases,
-        files=files,
-    )
 
 
 class Upload(View):
@@ -97,7 +64,7 @@ class Model(VersionView):
     def patch(self, request: Request, **_: str) -> Response:
         mask = self.query("updateMask", "update_mask")
         fields, etag = requests.Model.read_update(request.data, mask, _BLANKS)
-        return self.shown(versions.update(self.version_name, etag, *_by_table(fields)))
+        return self.shown(versions.update(self.version_name, etag, *by_table(fields)))
 
     def delete(self, request: Request, **_: str) -> Response:
         return started(versions.delete_model(self.version_name, self.api_version))

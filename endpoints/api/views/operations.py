@@ -1,3 +1,5 @@
+"""Operations: reading, waiting for and cancelling them."""
+
 from django.db.models import QuerySet
 from rest_framework.request import Request
 from rest_framework.response import Response

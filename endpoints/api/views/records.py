@@ -1,3 +1,5 @@
+"""What has happened: the request log, the audit record and the metrics."""
+
 from typing import Any
 
 from django.http import HttpResponse

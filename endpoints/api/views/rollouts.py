@@ -1,3 +1,5 @@
+"""An endpoint's rollouts."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 

@@ -1,3 +1,5 @@
+"""The console's users, and links that sign in to it."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 

@@ -1,3 +1,5 @@
+"""Workers, and draining them."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 

@@ -1,3 +1,5 @@
+"""The list of endpoints, and an endpoint's overview, logs and settings."""
+
 from functools import cached_property
 from typing import Any
 

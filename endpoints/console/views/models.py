@@ -1,3 +1,5 @@
+"""Models and versions: listing, importing and deploying them."""
+
 from functools import cached_property
 from itertools import chain, count
 
@@ -6,7 +8,7 @@ from django.http import HttpResponse
 
 from endpoints import models
 from endpoints.api import requests
-from endpoints.api.views.models import upload
+from endpoints.api.uploads import upload
 from endpoints.console.filters import url
 from endpoints.console.pages import Context, Done, ListPage, Page
 from endpoints.names import DEFAULT_ALIAS, DEFAULT_LOCATION, DEFAULT_PROJECT, Parent, VersionName
@@ -49,17 +51,22 @@ class Import(Page):
         parent = Parent(
             fields.get("project", DEFAULT_PROJECT), fields.get("location", DEFAULT_LOCATION)
         )
-        taken, stem = models.Model.objects.filter(**parent._asdict()), self.field("file_name")
-        # Half of all files are called model.joblib, so a file's name alone never adds a version.
-        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        free = (each for each in names if not taken.filter(model_id=each).exists())
-        name = VersionName(parent, self.field("model") or next(free))
-        exists = taken.filter(model_id=name.model_id).exists()
+        name = VersionName(parent, self.field("model") or _free_id(parent, self.field("file_name")))
         model = {"display_name": name.model_id, "artifact_uri": self.field("uri")}
         model["examples_uri"] = self.field("examples_uri")
         body = {"model": {field: value for field, value in model.items() if value}}
-        which = {"parent_model": str(name)} if exists else {"model_id": name.model_id}
+        which = {"parent_model": str(name)} if _exists(name) else {"model_id": name.model_id}
         return Done(url=f"{url(upload(parent, 'v1', body | which))}?then=go")
+
+
+def _exists(name: VersionName) -> bool:
+    return models.Model.objects.filter(**name.parent._asdict(), model_id=name.model_id).exists()
+
+
+def _free_id(parent: Parent, stem: str) -> str:
+    """Half of all files are called model.joblib, so a file's name alone never adds a version."""
+    candidates = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(each for each in candidates if not _exists(VersionName(parent, each)))
 
 
 class ModelPage(Page):
@@ -103,9 +110,8 @@ class Version(ModelPage):
 
     def do_deploy(self) -> Done:
         """A model that has traffic is replaced by a rollout, unless the member says otherwise."""
-        endpoint_id = requests.EndpointId.read({"endpoint_id": self.field("endpoint")})[
-            "endpoint_id"
-        ]
+        fields = requests.EndpointId.read({"endpoint_id": self.field("endpoint")})
+        endpoint_id = fields["endpoint_id"]
         place = self.parent, endpoint_id, "v1"
         rows = models.Endpoint.objects.filter(**self.parent._asdict(), endpoint_id=endpoint_id)
         if not (endpoint := rows.first()):

@@ -1,3 +1,5 @@
+"""The lists of rollouts, and the page of one."""
+
 from functools import cached_property
 
 from endpoints import models

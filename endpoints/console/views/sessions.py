@@ -1,3 +1,5 @@
+"""Signing in and out."""
+
 from django.contrib import auth
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse

@@ -1,3 +1,5 @@
+"""The page that sends an endpoint a request."""
+
 import json
 
 from django.http import HttpResponse
@@ -13,6 +15,7 @@ PASS_S = 60
 
 
 def _form_of(deployed: DeployedModel) -> object:
+    """Equal for deployed models that can answer the same form."""
     signature = deployed.version.signature
     return [(f["name"], f["dtype"]) for f in signature["inputs"]], list(signature["methods"])
 
@@ -24,8 +27,8 @@ class TryIt(EndpointPage):
     read_action = write_action = Action.PREDICT
 
     def context(self) -> Context:
-        split, rows = self.endpoint.traffic_split, self.endpoint.deployed_models
-        serving = rows.filter(state=DeployedModel.State.SERVING).select_related("version__model")
+        split = self.endpoint.traffic_split
+        serving = self.endpoint.serving_models().select_related("version__model")
         deployed = sorted(serving, key=lambda d: (-split.get(d.deployed_model_id, 0), -d.pk))
         if not deployed:
             return {}

@@ -1,3 +1,5 @@
+"""The list of workers, and the page of one."""
+
 from functools import cached_property
 from typing import Any
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from endpoints.errors import ApiError, Code
 from roost.gateway import directory
 from roost.gateway.directory import Route
+from roost.gateway.pools import Pool
 from roost.gateway.targets import Target
 
 Json = dict[str, Any]
@@ -29,7 +30,7 @@ class VersionStatus(NamedTuple):
 
 
 def versions_of(route: Route, target: Target) -> list[VersionStatus]:
-    """Newest first."""
+    """TF Serving's state of each version that the target names, newest first."""
     found = {
         int(number): VersionStatus(int(number), state, Code[code] if code else None, message)
         for number, (state, code, message) in route.row.version_states.items()
@@ -64,15 +65,18 @@ def model_status(route: Route, target: Target) -> Json:
 def model_ready(route: Route, target: Target) -> Json:
     pinned = target.version or target.label
     pools = [directory.pinned_by_version(route, target)] if pinned else route.by_percent
-    if not (
-        pools and all(pool.links or (pool.row.idle_s and pool.row.is_available) for pool in pools)
-    ):
+    if not (pools and all(map(_can_answer, pools))):
         raise ApiError(Code.UNAVAILABLE, f"Model {target.endpoint_id} is not ready.")
     return {"name": target.endpoint_id, "ready": True}
 
 
+def _can_answer(pool: Pool) -> bool:
+    """Now, or after waking."""
+    return bool(pool.links or (pool.row.idle_s and pool.row.is_available))
+
+
 OF_A_MODEL = {"tfserving.status": model_status, "oip.ready": model_ready}
-"""By verb."""
+"""By verb: those whose line in `VERBS` names no dialect."""
 
 
 def repository_index(routes: Iterable[Route]) -> list[Json]:

@@ -9,9 +9,10 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import resolve
+from django.utils import timezone
 
 from endpoints.console.urls import urlpatterns
-from endpoints.models import Key, Operation, Rollout, SignInLink, Version, Worker
+from endpoints.models import Endpoint, Key, Operation, Rollout, SignInLink, Version, Worker
 from endpoints.services import keys, users
 from tests.support.installation import PARENT
 
@@ -206,3 +207,16 @@ def test_a_caller_sees_none_of_the_training_values(api, names):
             False,
             True,
         ]
+
+
+@pytest.mark.parametrize(("against", "rows"), [("half", [50, 50]), ("hour", [60, 40])])
+def test_drift_compares_the_newer_requests_with_the_older(api, names, against, rows):
+    log = Endpoint.objects.get(endpoint_id="e").requests
+    for minutes_ago, value in [(90, 0)] * 60 + [(1, 5)] * 40:
+        time, request = timezone.now() - timedelta(minutes=minutes_ago), {"instances": [[value]]}
+        fields = {"time": time, "status": 200, "seconds": 0, "headers": {}, "size": 1}
+        log.create(request=json.dumps(request).encode(), reply=b'{"predictions": [1]}', **fields)
+    shown = signed_in(api.token).get(f"/console/{E}/drift?against={against}").context
+    assert shown["rows"] == rows
+    assert [shift["size"] for shift in shown["shifts"]] == ["large", "small"]
+    assert shown["shifts"][0]["name"] == "x"
