@@ -1,6 +1,7 @@
 """`roost batch`: from files of instances to files of predictions."""
 
 import json
+import re
 import secrets
 import time
 from pathlib import Path
@@ -10,13 +11,15 @@ from urllib.parse import quote
 import click
 
 from endpoints.names import UPLOADS_BUCKET
-from roost.cli.output import last_part, progress, say, show_json, show_table
+from roost.cli.output import last_part, printable, progress, say, show_json, show_table
 from roost.cli.upload import uri_of
 from roost.client import Client, Json, with_client
 
 POLL_S = 0.1
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 _ACTIVE = ("JOB_STATE_PENDING", "JOB_STATE_RUNNING")
+_STAGED = re.compile(rf"gs://{UPLOADS_BUCKET}/\w+/")
+"""Where an upload went, which means nothing to whoever named a local file."""
 _format = click.Choice(["jsonl", "csv", "parquet"])
 
 
@@ -70,7 +73,10 @@ def batch(client: Client, model: str, inputs: list[str], output: str, **options:
         _take(client, folder, local)
     if "error" in job:
         kept = f"\nThe {job['doneShards']} shards that were done are in {local or folder}"
-        raise click.ClickException(job["error"]["message"] + kept * bool(job["doneShards"]))
+        cause = _STAGED.sub("", job["error"]["message"])
+        raise click.ClickException(cause + kept * bool(job["doneShards"]))
+    if local and (cause := _first_error(local)):
+        click.echo(printable(f"The first error: {cause}"), err=True)
     if not int(job["completionStats"]["successfulCount"]):
         raise click.ClickException(f"Every row failed. The errors are in {local or folder}")
     if client.as_json:
@@ -83,6 +89,14 @@ def _format_of(source: str) -> str:
     path = Path(source).expanduser()
     first = min((each for each in path.glob("[!._]*")), default=path) if path.is_dir() else path
     return _FORMATS.get(first.suffix.lower(), "jsonl")
+
+
+def _first_error(folder: Path) -> str:
+    for path in sorted(folder.glob("prediction.errors-*")):
+        with path.open("rb") as lines:
+            if line := lines.readline():
+                return _STAGED.sub("", json.loads(line)["error"]["message"])
+    return ""
 
 
 def _version_of(job: Json) -> str:

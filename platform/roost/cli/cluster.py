@@ -47,7 +47,8 @@ def drain(client: Client, name: str) -> None:
             found = client.patiently("GET", f"workers/{name}")
     if found["replicas"]:
         raise click.ClickException(
-            f"{found['message']}\nIts replicas go on serving, and will move when they can."
+            f"{found['message']}\nIts replicas go on serving, and will move when they can. "
+            f"It takes no new work until: roost workers resume {name}"
         )
     show_json(found) if client.as_json else say("It is drained.")
 
