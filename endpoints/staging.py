@@ -88,7 +88,7 @@ def locate(uri: str) -> str | None:
     # With no way to Google's buckets there is nothing to hide, and a job may write here.
     if _is_implied(bucket) and find_spec("gcsfs"):
         with store.opened(url_of(name)) as (filesystem, path):
-            if not (filesystem.find(path) or filesystem.glob(path)):
+            if not (filesystem.find(path) or any(map(filesystem.isfile, filesystem.glob(path)))):
                 return None
     return url_of(name)
 

@@ -24,6 +24,7 @@ MODULES = {
     **dict.fromkeys(["binary_tensors", "protos", "npy", "csv", "grpc_values"], "other_bodies"),
     **dict.fromkeys(["batch_csv", "batch_jsonl"], "batch_files"),
     **dict.fromkeys(["link", "http", "inflate"], "wires"),
+    **dict.fromkeys(["grpc_frames", "grpc_messages"], "grpc_calls"),
     **dict.fromkeys(["lists", "uploads"], "control"),
 }
 

@@ -69,6 +69,9 @@ class _Control:
         body = body if isinstance(body, bytes) else b"".join([each async for each in body])
         await send_whole(send, (200, JSON, b"control|" + body))
 
+    async def ask(self, *request):
+        return 200, b"{}"
+
 
 class _AtOnce(ThreadPoolExecutor):
     def submit(self, work, *arguments):
@@ -87,6 +90,12 @@ class Client:
             if not self.transport.closed:
                 self._gateway.run(self.transport.protocol.data_received, piece)
         return self
+
+    def let_a_period_pass(self):
+        timer = self.transport.protocol._watchdog
+        if not timer.cancelled():
+            self._gateway.run(timer._callback, *timer._args)
+            timer.cancel()
 
     def close(self):
         self._gateway.run(self.transport.close)
@@ -112,7 +121,8 @@ class Gateway:
         self.loop, self.dispatcher, self.replica = loop, Dispatcher(Options()), _Replica()
         self.clients, self.state = [], ServerState()
         self.state.default_headers = [(b"date", b"today")]
-        self.app = GatewayApp(self.dispatcher, _Control(), lambda: asyncio.sleep(0), max_body_bytes)
+        self.control = control = _Control()
+        self.app = GatewayApp(self.dispatcher, control, lambda: asyncio.sleep(0), max_body_bytes)
         self._config = uvicorn.Config(
             self._answer, interface="asgi3", log_config=None, ws="none", proxy_headers=False
         )

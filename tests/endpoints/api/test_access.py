@@ -4,6 +4,8 @@ import pytest
 from django.urls import resolve
 
 from endpoints.api.urls import urlpatterns
+from endpoints.policies.access import Grant, Role
+from endpoints.services import keys
 from tests.support.installation import PARENT
 
 EVERYONE = "project endpoint caller"
@@ -24,6 +26,7 @@ ALLOWED = {
     "DELETE endpoints/e": "",
     "POST endpoints/e:deployModel": "",
     "POST endpoints/e:mutateDeployedModel": "",
+    "PATCH endpoints/e:mutateDeployedModel": "",
     "POST endpoints/e:undeployModel": "",
     "GET endpoints/e/logs": "project endpoint",
     "POST endpoints/e:undo": "",
@@ -66,6 +69,8 @@ ALLOWED = {
     "GET /storage/v1/b/bucket/o": "",
     "GET /download/storage/v1/b/bucket/o/name": "",
     "DELETE /storage/v1/b/bucket/o/name": "",
+    "PUT /upload/storage/v1/b/bucket/o": "",
+    "DELETE /v1/ai/models/e/drop": "",
     "GET /v1/keys": "",
     "POST /v1/keys": "",
     "DELETE /v1/keys/root": "",
@@ -79,25 +84,51 @@ SCOPES = {
 }
 
 
+UNSCOPED = {"viewer": {"role": "viewer"}, "any-caller": {"role": "caller"}}
+FOR_ANY_KEY = ("GET /v1/addresses",)
+FOR_ADMINS = ("/v1/audit", "/v1/keys", "/v1/users")
+
+
 def new_key(api, name):
-    return api("POST", "/v1/keys", {"name": name, **SCOPES[name]})["secret"]
+    return keys.create(name, **(SCOPES | UNSCOPED)[name])[1]
+
+
+def unscoped_who_may(route):
+    """A viewer reads all that is not for admins. A caller does what one of an endpoint may."""
+    method, path = route.split()
+    reads = (method == "GET" or ALLOWED[route]) and not path.startswith(FOR_ADMINS)
+    looks_up = "caller" in ALLOWED[route] or path.endswith(("other", "other/status"))
+    return ["viewer"] * bool(reads) + ["any-caller"] * looks_up
 
 
 @pytest.mark.parametrize("route", ALLOWED)
-def test_who_may(api, route):
+def test_who_may(api, route, monkeypatch):
+    monkeypatch.setattr("endpoints.metrics.render", bytes)  # It cannot run in a test's transaction.
     method, path = route.split()
     assert api.send(method, path, token="wrong").status_code == 401
     statuses = {
-        name: api.send(method, path, token=new_key(api, name)).status_code for name in SCOPES
+        name: api.send(method, path, token=new_key(api, name)).status_code
+        for name in SCOPES | UNSCOPED
     }
-    assert [name for name, status in statuses.items() if status != 403] == ALLOWED[route].split()
+    expected = ALLOWED[route].split() + unscoped_who_may(route)
+    assert [name for name, status in statuses.items() if status != 403] == expected
+    uploader = keys.issue_pass(Grant(Role.UPLOADER), 60)
+    assert api.send(method, path, token=uploader).status_code == 403 or route in FOR_ANY_KEY
     assert set(statuses.values()) <= {200, 403, 404}
 
 
-def test_no_route_is_left_out():
-    paths = [route.split()[1] for route in ALLOWED] + ["/readyz", "/openapi.json"]
-    reached = {resolve(p if p.startswith("/") else f"/v1/{PARENT}/{p}").func for p in paths}
-    assert reached == {pattern.callback for pattern in urlpatterns}
+def test_no_route_or_method_is_left_out():
+    routes = map(str.split, [*ALLOWED, "GET /readyz", "GET /openapi.json"])
+    reached = {
+        (method.lower(), resolve(path if path.startswith("/") else f"/v1/{PARENT}/{path}").func)
+        for method, path in routes
+    }
+    assert reached == {
+        (method, pattern.callback)
+        for pattern in urlpatterns
+        for method in ("get", "post", "put", "patch", "delete")
+        if hasattr(pattern.callback.cls, method)
+    }
 
 
 def test_a_scoped_key_lists_only_its_endpoints(api):

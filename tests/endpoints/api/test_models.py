@@ -100,7 +100,14 @@ def test_filters(api, query, expected):
 
 @pytest.mark.parametrize(
     "query",
-    ["filter=size=1", "filter=model=a OR model=b", "orderBy=size", "pageToken=x", "pageSize=-1"],
+    [
+        "filter=size=1",
+        "filter=model=a OR model=b",
+        "orderBy=size",
+        "pageToken=x",
+        "pageSize=-1",
+        "filter=labels=a",
+    ],
 )
 def test_a_bad_query_is_refused(api, query):
     assert api.error("GET", f"models?{query}").startswith("INVALID_ARGUMENT")

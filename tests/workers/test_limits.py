@@ -1,0 +1,184 @@
+"""The limits of replicas and workers. One that is costly to reach is lowered."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from endpoints.errors import ApiError
+from tests.fuzzing.replicas import SIGNATURES, outcome
+from tests.support.explaining import answer, explanations_of
+from tests.support.gateway import Transport
+from tests.support.models import load
+from tests.support.waiting import eventually
+from workers.batch import running
+from workers.batch.spec import Batch, Shaping
+from workers.dialects.tfserving.protos import messages
+from workers.errors import BadRequest, Unservable
+from workers.link import ERROR, HEADER, REPLY
+from workers.node import children, environments, importing
+from workers.orders import Cut, ReadParquet, Ready
+from workers.replica import examples, saved_models
+from workers.servers import upstream
+from workers.signature import Declaration
+
+
+def nested(depth):
+    return json.loads("[" * depth + "1" + "]" * depth)
+
+
+def tensor(shape, data):
+    return {"inputs": [{"name": "x", "datatype": "FP32", "shape": shape, "data": data}]}
+
+
+def proto(*shape):
+    x = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": n} for n in shape]}}
+    return messages.PredictRequest(inputs={"x": x}).SerializeToString()
+
+
+def generation(**parameters):
+    return {"instances": ["a"], "parameters": parameters}
+
+
+SIZES = {
+    "axes, nested": (30, "saved", "tfserving.predict", lambda n: {"inputs": nested(n)}),
+    "axes, flat": (30, "saved", "oip.infer", lambda n: tensor([1] * n, [1])),
+    "axes, gRPC": (30, "saved", "tfserving.grpc.Predict", lambda n: proto(*[1] * n)),
+    "texts": (10_000, "embed", "predict", lambda n: {"instances": ["a"] * n}),
+    "pairs": (10_000, "rerank", "predict", lambda n: {"instances": [["a", "b"]] * n}),
+    "characters": (200_000, "embed", "predict", lambda n: {"instances": ["a" * n]}),
+    "prompts": (64, "generate", "predict", lambda n: {"instances": ["a"] * n}),
+    "beams": (16, "generate", "predict", lambda n: generation(num_beams=n)),
+    "stops": (16, "generate", "predict", lambda n: generation(stop=["a"] * n)),
+}
+
+
+def status(model, verb, body, **head):
+    body = body if type(body) is bytes else json.dumps(body).encode()
+    return outcome(model, body, verb, **head).status
+
+
+@pytest.mark.parametrize("what", SIZES)
+def test_a_request_may_reach_a_limit_and_not_pass_it(what):
+    most, model, verb, body = SIZES[what]
+    assert [status(model, verb, body(size)) for size in (most, most + 1)] == [200, 400]
+
+
+def test_the_instances_of_a_request():
+    rows = [b"[1,2,3]"] * 1_000_001
+    assert status("floats", "predict", b'{"instances":[%s]}' % b",".join(rows)) == 400
+    assert status("floats", "tfserving.grpc.Predict", proto(len(rows), 3)) == 400
+    assert status("saved", "oip.infer", tensor([len(rows), 0], [])) == 400
+
+
+def test_what_a_few_bytes_may_stand_for(monkeypatch):
+    monkeypatch.setattr("workers.dialects.tfserving.grpc.MAX_FILLED_BYTES", 40)
+    assert [status("saved", "tfserving.grpc.Predict", proto(n)) for n in (10, 11)] == [200, 400]
+    monkeypatch.setattr("workers.dialects.tfserving.examples.MAX_CONTEXT_BYTES", 250)
+    body = {"signature_name": "regress", "context": {"a": "x" * 100}}
+    found = [status("saved", "tfserving.regress", body | {"examples": [{}] * n}) for n in (2, 3)]
+    assert found == [200, 400]
+
+
+def test_the_values_of_an_explanation_by_a_predictor(tmp_path):
+    (tmp_path / "one.py").write_text(
+        "class One:\n"
+        "    def load(self, folder): pass\n"
+        "    def predict(self, body): return [1.0] * len(body['instances'])"
+    )
+    explanations = explanations_of(load(tmp_path, predictor="one.One"))
+    assert "the limit is 250,000" in answer(explanations, [[0] * 250_002])
+
+
+def test_examples_are_cut_to_a_count_and_refused_past_a_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "MAX_EXAMPLES", 2)
+    for name, line in [("in.csv", "1,2,3\n"), ("in.jsonl", "[1,2,3]\n")]:
+        (path := tmp_path / name).write_text(line * 3)
+        read = examples.read_examples(path, SIGNATURES["floats"], Declaration())
+        assert len(read.examples.instances) == 2
+    monkeypatch.setattr(examples, "MAX_EXAMPLES_BYTES", path.stat().st_size - 1)
+    with pytest.raises(BadRequest, match="is larger than"):
+        examples.read_examples(path, SIGNATURES["floats"], Declaration())
+
+
+def test_the_warm_up_requests_of_a_saved_model():
+    runtime = SimpleNamespace(signature=SIGNATURES["saved"], warm_up_records=lambda: [b""] * 1001)
+    with pytest.raises(Unservable, match="more than 1,000 warm-up"):
+        saved_models.warm_up(runtime)
+
+
+@pytest.mark.parametrize(
+    ("limit", "kind", "content", "cause"),
+    [
+        ("running.MAX_PIECES", "jsonl", "[1,2,3]\n" * 21, "1 to 20 shards"),
+        ("jsonl.MAX_LINE_BYTES", "jsonl", f"[1,2,3{' ' * 30}]\n", "a line of more than"),
+        ("csv.MAX_RECORD_BYTES", "csv", '1,2,"3\n' + "4,5,6\n" * 9, "not closed within"),
+    ],
+)
+def test_the_shards_and_rows_of_a_job(tmp_path, monkeypatch, limit, kind, content, cause):
+    monkeypatch.setattr(f"workers.batch.{limit}", 20)
+    monkeypatch.setattr("workers.batch.csv.CHUNK_BYTES", 4)
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)
+    (path := tmp_path / "in").write_text(content)
+    batch = Batch(kind, "jsonl", Shaping(), SIGNATURES["floats"], None, False, 0)
+    with pytest.raises(Unservable, match=cause):
+        running.cut(Cut(batch, [(str(path), "in")], 1))
+
+
+@pytest.mark.parametrize(
+    ("filler_bytes", "body", "expected"),
+    [(59_000, b"abc", (REPLY, 200)), (60_000, b"abc", (ERROR, 502)), (0, b"abcd", (ERROR, 502))],
+)
+def test_the_reply_of_a_server(monkeypatch, filler_bytes, body, expected):
+    monkeypatch.setattr(upstream, "MAX_GATHERED_BYTES", 3)
+    monkeypatch.setattr(upstream, "_QUICK_ACK", 0)
+    link, connection, written = upstream.OpenLink(), upstream.Connection([]), bytearray()
+    link.transport = Transport(link, written.extend)
+    link.open[1] = exchange = upstream.Exchange(link, 1, [b"POST"], lambda b: (REPLY, 200, b"", b))
+    connection.transport = SimpleNamespace(writelines=len, abort=bool, is_closing=bool)
+    connection.begin(exchange)
+    head = b"HTTP/1.1 200 \r\nX: %s\r\nContent-Length: %d\r\n\r\n" % (
+        b"a" * filler_bytes,
+        len(body),
+    )
+    connection.data_received(head + body)
+    assert HEADER.unpack_from(written)[:2] == expected
+
+
+def program(code=""):
+    """It goes on until it is killed."""
+
+    def launch(lifeline, output):
+        command = sys.executable, "-S", "-c", f"{code}\nimport time; time.sleep(60)"
+        return subprocess.Popen(command, stdout=output, pass_fds=[lifeline], start_new_session=True)
+
+    return launch
+
+
+def test_a_child_that_floods_its_output_keeps_its_newest_lines_cut_short():
+    code = "[print(n) for n in range(600)]; print('x' * 5000, flush=True)"
+    child = children.Child(ReadParquet(""), program(code), lambda: None)
+    try:
+        eventually(lambda: child.output and child.output[-1][1].startswith("x"))
+    finally:
+        child.kill()
+    assert [text for _, text in child.output] == [*map(str, range(101, 600)), "x" * 4096]
+
+
+def test_an_import_that_does_not_end(monkeypatch):
+    monkeypatch.setattr(importing, "STEP_TIMEOUT_S", 0.01)
+    node, launch = SimpleNamespace(is_wanted=lambda: True), program()
+    with pytest.raises(ApiError, match="did not load in"):
+        importing._ask(ReadParquet(""), launch, Ready, node)
+
+
+def test_a_build_that_does_not_end(monkeypatch, settings, tmp_path):
+    settings.ENVIRONMENTS = tmp_path / "environments"
+    (slow := tmp_path / "uv").write_text("#!/bin/sh\nexec sleep 60")
+    slow.chmod(0o700)
+    monkeypatch.setattr(environments, "find_uv_bin", lambda: slow)
+    monkeypatch.setattr(environments, "BUILD_TIMEOUT_S", 0.05)
+    with pytest.raises(Exception, match="took more than"):
+        environments.choose(["absent==1"], tmp_path)
