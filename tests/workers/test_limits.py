@@ -147,29 +147,31 @@ def test_the_reply_of_a_server(monkeypatch, filler_bytes, body, expected):
     assert HEADER.unpack_from(written)[:2] == expected
 
 
-def program(code=""):
-    """It goes on until it is killed."""
+@pytest.fixture
+def launch():
+    """Of a program that floods its output, and then neither reports nor ends."""
+    code = "import time; print(*range(600), 'x' * 5000, sep='\\n', flush=True); time.sleep(60)"
+    started = []
 
-    def launch(lifeline, output):
-        command = sys.executable, "-S", "-c", f"{code}\nimport time; time.sleep(60)"
-        return subprocess.Popen(command, stdout=output, pass_fds=[lifeline], start_new_session=True)
+    def start(lifeline, output):
+        command = sys.executable, "-S", "-c", code
+        started.append(subprocess.Popen(command, stdout=output, pass_fds=[lifeline]))
+        return started[-1]
 
-    return launch
+    yield start
+    for process in started:
+        process.kill()
 
 
-def test_a_child_that_floods_its_output_keeps_its_newest_lines_cut_short():
-    code = "[print(n) for n in range(600)]; print('x' * 5000, flush=True)"
-    child = children.Child(ReadParquet(""), program(code), lambda: None)
-    try:
-        eventually(lambda: child.output and child.output[-1][1].startswith("x"))
-    finally:
-        child.kill()
+def test_a_child_keeps_its_newest_lines_cut_short(launch):
+    child = children.Child(ReadParquet(""), launch, lambda: None)
+    eventually(lambda: child.output and child.output[-1][1].startswith("x"))
     assert [text for _, text in child.output] == [*map(str, range(101, 600)), "x" * 4096]
 
 
-def test_an_import_that_does_not_end(monkeypatch):
+def test_an_import_that_does_not_end(monkeypatch, launch):
     monkeypatch.setattr(importing, "STEP_TIMEOUT_S", 0.01)
-    node, launch = SimpleNamespace(is_wanted=lambda: True), program()
+    node = SimpleNamespace(is_wanted=lambda: True)
     with pytest.raises(ApiError, match="did not load in"):
         importing._ask(ReadParquet(""), launch, Ready, node)
 
@@ -180,5 +182,5 @@ def test_a_build_that_does_not_end(monkeypatch, settings, tmp_path):
     slow.chmod(0o700)
     monkeypatch.setattr(environments, "find_uv_bin", lambda: slow)
     monkeypatch.setattr(environments, "BUILD_TIMEOUT_S", 0.05)
-    with pytest.raises(Exception, match="took more than"):
+    with pytest.raises(Unservable, match="took more than"):
         environments.choose(["absent==1"], tmp_path)
