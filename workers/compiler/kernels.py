@@ -1,14 +1,15 @@
 """Machine code for plans. It is compiled once and cached on disk, never for a model.
 
-A walk down a tree is a chain of loads that each wait for the last. So the kernel takes several
-walks down a level at a time, with no branches, and the processor overlaps their loads.
+A walk down a tree is a chain of loads that each wait for the last. Near the root it is quicker to
+put every split to a whole block of rows, in vector instructions. Further down the kernel takes
+several walks a level at a time, with no branches, and the processor overlaps their loads.
 Indexes are unsigned to spare Numba's check for negative ones.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, int64, njit, types, uint64
+from numba import from_dtype, int64, njit, types, uint32, uint64
 
 from workers.compiler.trees import TREE_DTYPE, node_dtype
 from workers.tensors import Array
@@ -16,8 +17,18 @@ from workers.tensors import Array
 Forks = tuple[Array, Array, Array]
 """The nodes, and the two arrays that say where categories turn."""
 
+BLOCK = 64
+"""Rows whose values lie side by side, for each of the trees' sources."""
+
+LEAST_SWEPT = 48
+"""Fewer rows than this walk all the way."""
+
+TOP_LEVELS = 6
+TOP_SPLITS = 2**TOP_LEVELS - 1
+"""Those that are put to a whole block. A further level would have too many."""
+
 GROUP = 16
-"""Rows that go down a tree together."""
+"""Rows that walk the rest of a tree together."""
 
 SURE_LEVELS = 8
 """Above this depth some row of a group is nearly always still moving, so nobody asks."""
@@ -53,10 +64,10 @@ def _signature(value: str, total: str) -> Any:
 
 
 @njit(inline="always")
-def down(forks: Forks, at: Any, group: Array, member: Any) -> Any:
+def down(forks: Forks, at: Any, block: Array, member: Any) -> Any:
     nodes, turns_of_node, turns = forks
     node = nodes[at]
-    value = group[uint64(node.source) * uint64(GROUP) + uint64(member)]
+    value = block[uint64(node.source) * uint64(BLOCK) + uint64(member)]
     right = uint64(value > node.threshold)
     if len(turns_of_node):
         start = uint64(turns_of_node[at])
@@ -73,10 +84,45 @@ def read(value: Any, fill: Any, codes: Any, largest: Any) -> Any:
 
 
 @njit(inline="always")
-def _walk_group(forks: Forks, tree: Any, group: Array, at: Array) -> None:
-    for member in range(uint64(GROUP)):
-        at[member] = down(forks, tree.root, group, member)
-    for level in range(1, tree.depth):
+def _find_top(nodes: Array, tree: Any, top: Array) -> tuple[Any, Any]:
+    """How many splits it has put in `top`, and how many levels they cover."""
+    count = place = 0
+    while place <= 2 * count and count < TOP_SPLITS:  # Each split adds two nodes to a tree.
+        top[count] = at = tree.root + uint32(place)
+        count += nodes[at].left != at
+        place += 1
+    return count, int64(tree.depth) if place > 2 * count else TOP_LEVELS
+
+
+@njit(inline="always")
+def _split(nodes: Array, top: Array, place: Any) -> Any:
+    """Past the end it is the last again, at which no row is left."""
+    at = top[min(place, len(top) - 1)]
+    node = nodes[at]
+    return at, uint64(node.source) * uint64(BLOCK), node.threshold, node.left
+
+
+@njit(inline="always")
+def _past(split: Any, at: Any, block: Array, member: Any) -> Any:
+    own, start, threshold, left = split
+    below = uint32(left + uint32(block[start + member] > threshold))
+    return below if at == own else at
+
+
+@njit(_nrt=False)
+def _sweep(nodes: Array, top: Array, block: Array, at: Array) -> None:
+    """Four splits at a time, or the trips of `at` through memory would take most of it."""
+    for place in range(0, len(top), 4):
+        a, b = _split(nodes, top, place), _split(nodes, top, place + 1)
+        c, d = _split(nodes, top, place + 2), _split(nodes, top, place + 3)
+        for member in range(uint64(BLOCK)):
+            halfway = _past(b, _past(a, at[member], block, member), block, member)
+            at[member] = _past(d, _past(c, halfway, block, member), block, member)
+
+
+@njit(inline="always")
+def _walk_group(forks: Forks, first_level: Any, depth: Any, group: Array, at: Array) -> None:
+    for level in range(first_level, depth):
         for member in range(uint64(GROUP)):
             at[member] = down(forks, at[member], group, member)
         if level >= SURE_LEVELS and _all_at_leaves(forks[0], at):
@@ -92,22 +138,25 @@ def _all_at_leaves(nodes: Array, at: Array) -> Any:
 
 
 @njit(inline="always")
-def _walk_trees(forks: Forks, trees: Array, group: Array, member: Any, at: Array) -> None:
+def _walk_trees(forks: Forks, trees: Array, block: Array, member: Any, at: Array) -> None:
     for walk in range(uint64(len(trees))):
         at[walk] = trees[walk].root
     moved = uint64(1)
     while moved:
         moved = uint64(0)
         for walk in range(uint64(len(trees))):
-            below = down(forks, at[walk], group, member)
-            moved |= below ^ at[walk]
+            below = down(forks, at[walk], block, member)
+            moved |= below ^ uint64(at[walk])
             at[walk] = below
 
 
 @njit(inline="always")
-def _add_leaf(totals: Array, row: Any, tree: Any, leaves: Array, leaf: Any) -> None:
+def _add_leaf(totals: Array, row: Any, first_output: Any, leaves: Array, leaf: Any) -> None:
     if leaves.shape[1] == 1:
-        totals[row, tree.first_output] += leaves[leaf, 0]
+        totals[row, first_output] += leaves[leaf, 0]
+    elif leaves.shape[1] == 2:  # A loop's start would cost more than these.
+        totals[row, 0] += leaves[leaf, 0]
+        totals[row, 1] += leaves[leaf, 1]
     else:
         for output in range(uint64(leaves.shape[1])):
             totals[row, output] += leaves[leaf, output]
@@ -125,33 +174,43 @@ def _add_by_tiles(
     leaves: Array,
     totals: Array,
     tile: Array,
-    at: Array,
+    scratch: Array,
 ) -> None:
-    groups, largest = len(tile), np.finfo(rows.dtype).max
-    for start in range(0, len(rows), groups * GROUP):
-        count = min(groups * GROUP, len(rows) - start)
+    at, top = scratch[0], scratch[1]
+    nodes, has_categories, largest = forks[0], len(forks[1]) > 0, np.finfo(rows.dtype).max
+    for start in range(0, len(rows), len(tile) * BLOCK):
+        count = min(len(tile) * BLOCK, len(rows) - start)
         sums = totals[start : start + count]
+        together = count - count % GROUP
         for row in range(count):
+            own = rows[start + row]
             for source in range(len(features)):
-                value = rows[start + row, features[source]]
-                value = read(value, fills[source], code_counts[source], largest)
-                tile[row // GROUP, source * GROUP + row % GROUP] = value
+                value = read(own[features[source]], fills[source], code_counts[source], largest)
+                tile[row // BLOCK, source * BLOCK + row % BLOCK] = value
 
-        whole = count // GROUP
-        for tree in trees[: len(trees) if whole else 0]:
-            for group in range(uint64(whole)):
-                _walk_group(forks, tree, tile[group], at)
-                for member in range(uint64(GROUP)):
-                    row = group * uint64(GROUP) + member
-                    _add_leaf(sums, row, tree, leaves, leaf_of_node[at[member]])
+        sweeps = together >= LEAST_SWEPT and not has_categories
+        for tree in trees[: len(trees) if together else 0]:
+            splits, levels = _find_top(nodes, tree, top) if sweeps else (0, 0)
+            output, root, depth = tree.first_output, tree.root, int64(tree.depth)
+            for first_row in range(0, together, BLOCK):
+                block, members = tile[first_row // BLOCK], min(BLOCK, together - first_row)
+                for member in range(BLOCK):
+                    at[member] = root
+                _sweep(nodes, top[:splits], block, at)
+                for first in range(0, members if levels < depth else 0, GROUP):
+                    _walk_group(forks, levels, depth, block[first:], at[first:])
+                for member in range(uint64(members)):
+                    row = uint64(first_row) + member
+                    _add_leaf(sums, row, output, leaves, leaf_of_node[at[member]])
 
         for first in range(0, len(trees), TREES_AT_ONCE):
             some = trees[first : first + TREES_AT_ONCE]
-            for member in range(count % GROUP):
-                _walk_trees(forks, some, tile[whole], member, at)
+            for row in range(together, count):
+                _walk_trees(forks, some, tile[row // BLOCK], row % BLOCK, at)
                 for walk in range(uint64(len(some))):
-                    row = uint64(whole * GROUP + member)
-                    _add_leaf(sums, row, some[walk], leaves, leaf_of_node[at[walk]])
+                    _add_leaf(
+                        sums, uint64(row), some[walk].first_output, leaves, leaf_of_node[at[walk]]
+                    )
 
 
 @njit(
@@ -169,12 +228,11 @@ def add_leaves(
     totals: Array,
 ) -> None:
     """Each row's leaves are added in tree order, so its sum does not depend on its batch."""
-    groups = min(len(rows) // GROUP + 1, max(4, TILE_BYTES // (GROUP * fills.nbytes)))
-    tile = np.empty((groups, len(features) * GROUP), rows.dtype)
-    at = np.empty(max(TREES_AT_ONCE, GROUP), np.uint64)
-    _add_by_tiles(
-        rows, features, fills, code_counts, trees, forks, leaf_of_node, leaves, totals, tile, at
-    )
+    blocks = min(len(rows) // BLOCK + 1, max(1, TILE_BYTES // (BLOCK * fills.nbytes)))
+    tile = np.empty((blocks, len(features) * BLOCK), rows.dtype)
+    scratch = np.empty((2, BLOCK), np.uint32)
+    reading = features, fills, code_counts
+    _add_by_tiles(rows, *reading, trees, forks, leaf_of_node, leaves, totals, tile, scratch)
 
 
 @njit(

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, njit, types, uint64
 
-from workers.compiler.kernels import GROUP, Forks, constant, down, forks_type, read
+from workers.compiler.kernels import BLOCK, Forks, constant, down, forks_type, read
 from workers.compiler.trees import TREE_DTYPE
 from workers.tensors import Array
 
@@ -157,7 +157,7 @@ def add_shapley_values(
     """`rows` has the instances, and then as many baselines."""
     columns, fills, code_counts, feature_of_source = sources
     pairs, largest, stride = len(values), np.finfo(rows.dtype).max, uint64(len(ends[2]))
-    pair = np.empty(len(columns) * GROUP, rows.dtype)
+    pair = np.empty(len(columns) * BLOCK, rows.dtype)
     walks, lists = np.empty(NODES_AT_ONCE, WALK), np.empty((4, NODES_AT_ONCE + 1), np.uint32)
     start = 0
     while start < len(trees):
@@ -173,7 +173,7 @@ def add_shapley_values(
                 for side in range(2):
                     value = rows[row + side * pairs, columns[source]]
                     value = read(value, fills[source], code_counts[source], largest)
-                    pair[source * GROUP + side] = value
+                    pair[source * BLOCK + side] = value
             wide = values.shape[2] > 64
             total = _walk(forks, some, pair, feature_of_source, wide, stride, walks, lists)
             for place in range(outputs.shape[1]):
