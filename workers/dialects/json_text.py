@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import msgspec
@@ -36,6 +37,8 @@ def write(value: Any, bare_nan: bool = False) -> bytes:
 
 def _unwrap(value: Any) -> Any:
     """What orjson cannot write by itself: arrays of text or objects, strided views, frames."""
+    if isinstance(value, bytes | date):
+        return to_json_values(value)
     if hasattr(value, "to_dict") and hasattr(value, "columns"):
         return to_json_values(value.to_dict("records"))
     if (
@@ -45,4 +48,6 @@ def _unwrap(value: Any) -> Any:
         and not value.flags.c_contiguous
     ):
         return np.ascontiguousarray(value)
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        return value.tolist()  # orjson comes back here for whatever in it is odd.
     return to_json_values(value.tolist())

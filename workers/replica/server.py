@@ -8,7 +8,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from operator import attrgetter
 from time import perf_counter
 
@@ -27,6 +27,7 @@ from workers.link import (
     Link,
 )
 from workers.orders import Ready, Report, Serve
+from workers.polling import Wait
 from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
@@ -92,6 +93,7 @@ class GatewayLink(Link):
         self.replica.forget(self)
 
     def data_received(self, data: bytes) -> None:
+        self.replica.for_a_call.end()
         Link.data_received(self, data)
         if self.outbox:
             self.flush()
@@ -158,10 +160,11 @@ class Replica(Listener):
         self.has_cancelled = False
         self.busy = False
         self.timeout_s = 0
+        self.for_a_call = Wait()
         self._batcher = Batcher(loaded.runtime)
         self._thread = thread
-        self._slow_s = -1.0 if threaded else SLOW_CALL_S
-        self._slow = threaded
+        self._threaded = threaded
+        self._slow = False
         self._expected = 0
         self._pace = Pace()
 
@@ -182,11 +185,16 @@ class Replica(Listener):
         if len(self.waiting) > self._pace.room:
             self._shed()
         batch, self.waiting = self._batcher.choose(self.waiting, self._pace.rows)
-        if self._slow:
-            running = self._loop.run_in_executor(self._thread, self._run, batch)
-            running.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
-        else:
+        if not (self._slow or self._threaded):
             self._finish_batch(batch, self._run(batch))
+            return
+        running = self._thread.submit(self._run, batch)
+        # A quick call ends sooner if the loop does not vie with it for the interpreter.
+        if wait([running], 0 if self._slow else SLOW_CALL_S).done:
+            self._finish_batch(batch, running.result())
+        else:
+            later = asyncio.wrap_future(running)
+            later.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
 
     def _shed(self) -> None:
         """Refuse now what would only wait for its deadline, and so keep others past theirs."""
@@ -210,7 +218,7 @@ class Replica(Listener):
             os._exit(1)
         seconds = time.monotonic() - started
         batch[0].model_s += seconds  # Only a job that runs alone has more than one turn.
-        self._slow = seconds > self._slow_s
+        self._slow = seconds > SLOW_CALL_S
         self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
         if seconds > QUICK_S or self._pace.is_limiting:
             self._pace.note(batch, started, seconds, self.timeout_s)
@@ -246,3 +254,5 @@ class Replica(Listener):
         self.busy = bool(self.waiting or self.long_jobs)
         if self.busy:
             self._loop.call_soon(self.start_batch)  # After the loop has read any cancels.
+        else:
+            self.for_a_call.begin()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import marshal
 import sys
 from collections.abc import Callable, Iterable
 from importlib import import_module
@@ -64,7 +65,8 @@ class PredictorRuntime(LibraryRuntime):
         if "body" in inputs:
             return {"reply": of_objects([self._answer(inputs["body"][0])])}
         # Copied, since a batch that fails is run again in parts, and steps may change their input.
-        instances = json.loads(json.dumps(inputs["instances"].tolist()))
+        # This is the quickest deep copy of JSON's values, and its version 2 shares none of them.
+        instances = marshal.loads(marshal.dumps(inputs["instances"].tolist(), 2))
         reply = self._answer({"instances": instances, **json.loads(method)})
         predictions: Any = reply.get("predictions") if isinstance(reply, dict) else reply
         if hasattr(predictions, "columns"):

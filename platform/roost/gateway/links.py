@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from roost.gateway.calls import Call
 from workers.link import CHUNK, HELLO, REPLY, REQUEST, Link
+from workers.polling import Wait
 
 if TYPE_CHECKING:
     from roost.gateway.pools import Pool
@@ -28,6 +29,7 @@ class ReplicaLink(Link):
         self.closed = asyncio.Event()
         self._streams = count()
         self._retired = False
+        self._for_a_call, self._for_a_reply = Wait(), Wait()
         self._call_soon = asyncio.get_running_loop().call_soon
 
     def request(self, call: Call) -> None:
@@ -37,8 +39,12 @@ class ReplicaLink(Link):
         self.backlog += 1
         self.queue(REQUEST, stream, self.pool.timeout_s, call.ticket.head, call.body)
         frames = len(self.outbox) // 2
-        if self.backlog == 1 or frames >= FRAMES_PER_WRITE:
+        if self.backlog == 1:
             self.flush()  # An idle replica should not wait for company.
+            self._for_a_call.end()
+            self._for_a_reply.begin()
+        elif frames >= FRAMES_PER_WRITE:
+            self.flush()
         elif frames == 1:
             self._call_soon(self.flush)
 
@@ -66,6 +72,9 @@ class ReplicaLink(Link):
         else:
             call.fail(code, body.decode())
         self.quick = call.seconds < QUICK_S
+        if not self.backlog:
+            self._for_a_reply.end()
+            self._for_a_call.begin()
         if self._retired and not self.calls:
             self.transport.close()
 
