@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.installation import Installation
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,9 +36,12 @@ def test_a_runtime_and_a_dialect_each_take_a_module_and_a_line(
 
     (file := tmp_path / "anything").write_text("# weights\n1 10 100\n")
     new = extended.serve(extended.upload(file))
+    extended.update(new, predictRequestResponseLoggingConfig={"enabled": True})
     assert ask(new, "1 2 3\n0 0 1").text == "321.0\n100.0"
     assert ask(new, "1 two 3").json() == {"error": "Each line must be numbers"}
     assert ask(new, "1 2 3", extended.client()).status_code == 401
+    logged = eventually(lambda: extended.call("GET", f"endpoints/{new}/requests").get("requests"))
+    assert logged[0]["verb"] == "lines.predict"
 
     assert extended.predict(new, [[1, 2, 3]]) == [321]
     explained = extended.call("POST", f"endpoints/{new}:explain", {"instances": [[1, 2, 3]]})

@@ -12,7 +12,8 @@ _LINKS = {"sigmoid": "LOGISTIC", "softmax": "SOFTMAX"}
 def save(plan, width, path):
     """Its one operator gives every class's probability, as a converter's graph does."""
     (trees,) = (step for step in plan.steps if isinstance(step, Trees))
-    functions = {getattr(step, "function", "") for step in plan.methods["predict_proba"]}
+    steps = plan.steps + plan.methods.get("predict_proba", [])
+    functions = {getattr(step, "function", "") for step in steps}
     link = next((name for function, name in _LINKS.items() if function in functions), "NONE")
 
     nodes, roots = trees.nodes, trees.trees["root"].astype(int)

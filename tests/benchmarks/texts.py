@@ -18,7 +18,7 @@ from tests.benchmarks.loads import wrk
 from tests.support.environments import OUTSIDE, environment_with
 from tests.support.texts import HUB
 from tests.support.waiting import eventually, free_port
-from workers.node.needs import TORCH
+from workers.formats import TORCH
 
 WORDS = (Path(__file__).parents[2] / "LICENSE").read_text().split()
 NEW_TOKENS = 48

@@ -19,6 +19,9 @@ from tests.support.installation import PARENT
 from tests.support.waiting import eventually, free_port
 
 REPLICAS = 2
+PEER_TOLERANCE = 1e-4
+"""ONNX Runtime adds up thousands of trees in float32."""
+
 LEAST_REPLIES = 30
 """A round of slow requests is made long enough for about this many."""
 
@@ -29,6 +32,7 @@ class Server:
     headers: dict
     label: str = ""
     verify: object = True
+    tolerance: float = 1e-5
 
     def check(self, workload, load, form=bodies.instances):
         """Different rows at once, so that an answer sent to the wrong caller would show.
@@ -50,7 +54,7 @@ class Server:
             seconds = time.perf_counter() - started
         for reply, expected in replies:
             found = bodies.numbers_in(reply.json())
-            np.testing.assert_allclose(found, expected.ravel(), rtol=0, atol=1e-5)
+            np.testing.assert_allclose(found, expected.ravel(), rtol=0, atol=self.tolerance)
         return seconds / len(requests)
 
     def time(self, workload, load, seconds, form=bodies.instances):
@@ -78,7 +82,7 @@ def _mosec(workload, model, workers, batch):
     )
     label = f"{'ONNX, ' * (model == workload.as_onnx)}w{workers} b{batch}"
     try:
-        yield Server(f"http://127.0.0.1:{port}/inference", {}, label)
+        yield Server(f"http://127.0.0.1:{port}/inference", {}, label, tolerance=PEER_TOLERANCE)
     finally:
         os.killpg(process.pid, signal.SIGKILL)  # Asked nicely, it takes many seconds.
         process.wait()

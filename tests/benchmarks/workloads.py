@@ -31,7 +31,7 @@ from tests.support.environments import environment_with, run_outside, tensorflow
 from tests.support.graphs import save_perceptron
 from tests.support.models import load, records
 from workers.compiler.models import compile_model
-from workers.node.needs import TORCH
+from workers.formats import TORCH
 
 ROWS = 1000
 

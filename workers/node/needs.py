@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from workers.formats import FORMATS
-from workers.formats import TORCH as TORCH
 
 _BESIDE_SCIKIT_LEARN = ("joblib", "numpy", "pandas", "scipy")
 

@@ -11,6 +11,7 @@ from roost.gateway.limits import Bucket
 from roost.gateway.mirrors import Mirror
 from roost.gateway.passing import headers_in
 from roost.gateway.routes import EndpointRow
+from workers.dialects.verbs import VERBS
 
 MAX_ENTRIES_A_SECOND = 200
 """For each endpoint."""
@@ -18,24 +19,7 @@ MAX_ENTRIES_A_SECOND = 200
 MAX_WAITING_BYTES = 32 << 20
 _ENTRY_OVERHEAD_BYTES = 1024
 
-PREDICTIONS = frozenset(
-    [
-        "predict",
-        "rawPredict",
-        "directPredict",
-        "lindorm.infer",
-        "openai.embeddings",
-        "openai.rerank",
-        "dashscope.rerank",
-        "oip.infer",
-        "tfserving.predict",
-        "tfserving.classify",
-        "tfserving.regress",
-        "tfserving.grpc.Predict",
-        "tfserving.grpc.Classify",
-        "tfserving.grpc.Regress",
-    ]
-)
+PREDICTIONS = {"predict", "rawPredict"} | {name for name, verb in VERBS.items() if verb.predicts}
 """The verbs that are logged and mirrored. Others stream, or may do anything."""
 
 WATCHED = PREDICTIONS | {"streamRawPredict", "invoke", "chat"}
