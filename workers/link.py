@@ -22,6 +22,7 @@ A replica does not listen. Its worker takes each connection at its door, and han
 """
 
 import asyncio
+import io
 import socket
 import struct
 from typing import NamedTuple, cast
@@ -106,7 +107,10 @@ class Link(asyncio.Protocol):
         self.outbox: list[Body] = []
         self.decode_us = self.model_us = 0
         """A replica sets these for the frames that it queues, and a gateway reads them."""
-        self._pieces: list[bytes] = []
+        self._unread = b""
+        self._opening = 0, 0, 0, b""
+        self._body = io.BytesIO()
+        """One that is part way in. This grows in place, and gives its bytes without a copy."""
         self._missing_bytes = 0
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
@@ -131,27 +135,28 @@ class Link(asyncio.Protocol):
                 self.transport.writelines(pieces)
 
     def data_received(self, data: bytes) -> None:
-        if self._pieces:
-            # Joined once, when the frame is whole: appending would be quadratic in its size.
-            self._pieces.append(data)
-            self._missing_bytes -= len(data)
-            if self._missing_bytes > 0:
+        start = 0
+        if self._missing_bytes:
+            start = self._body.write(memoryview(data)[: self._missing_bytes])
+            self._missing_bytes -= start
+            if self._missing_bytes:
                 return
-            data = b"".join(self._pieces)
-            self._pieces.clear()
+            body, self._body = self._body.getvalue(), io.BytesIO()
+            self.frame_received(*self._opening, body)
+        elif self._unread:
+            data = self._unread + data
 
-        start, size = 0, len(data)
-        while start < size:
-            end = head_at = start + _HEADER_BYTES
-            if end <= size:
-                kind, code, head_size, stream, body_size, self.decode_us, self.model_us = _unpack(
-                    data, start
-                )
-                body_at = head_at + head_size
-                end = body_at + body_size
-            if end > size:
-                self._pieces.append(data[start:])
-                self._missing_bytes = end - size
-                return
-            self.frame_received(kind, stream, code, data[head_at:body_at], data[body_at:end])
-            start = end
+        size = len(data)
+        while (head_at := start + _HEADER_BYTES) <= size:
+            kind, code, head_size, stream, body_size, self.decode_us, self.model_us = _unpack(
+                data, start
+            )
+            if (body_at := head_at + head_size) > size:
+                break
+            head, start = data[head_at:body_at], body_at + body_size
+            if start > size:
+                self._opening, self._missing_bytes = (kind, stream, code, head), start - size
+                self._body.write(memoryview(data)[body_at:])
+            else:
+                self.frame_received(kind, stream, code, head, data[body_at:start])
+        self._unread = data[start:]

@@ -4,6 +4,7 @@ simdjson flattens any nesting without a word, so each array's shape has to be pr
 """
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,8 @@ LONG_BYTES = 4096
 _SHARED_PARSER_BYTES = 4 << 20
 _shared_parser = simdjson.Parser()
 
+SLICE_BYTES = 1 << 18
+_BETWEEN_ROWS = re.compile(rb"\]\s*,")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 
 
@@ -29,6 +32,12 @@ def parse(body: bytes) -> Any:
     """
     if len(body) < LONG_BYTES:
         return None
+    if len(body) > 2 * SLICE_BYTES and (found := _in_slices(body)):
+        return found
+    return _whole(body)
+
+
+def _whole(body: bytes) -> Any:
     reading = _Reading()
     try:
         parser = _shared_parser if len(body) <= _SHARED_PARSER_BYTES else simdjson.Parser()
@@ -36,6 +45,26 @@ def parse(body: bytes) -> Any:
     except (LookupError, RuntimeError, TypeError, ValueError):
         return None
     return value if reading.is_true_to(body) else None
+
+
+def _in_slices(body: bytes) -> dict[str, Any] | None:
+    """For an object whose one list is a matrix. Read whole, that takes ten times its size."""
+    start, end = body.find(b"[") + 1, body.rfind(b"]")
+    if not 0 < start < end or type(rest := _whole(body[:start] + body[end:])) is not dict:
+        return None
+    keys = [key for key, value in rest.items() if type(value) is list]
+    slices: list[Array] = []
+    while keys and start <= end:
+        cut = _BETWEEN_ROWS.search(body, start + SLICE_BYTES, end)
+        stop = cut.end() - 1 if cut else end
+        rows = _whole(b"[%s]" % memoryview(body)[start:stop])
+        if type(rows) is not np.ndarray or rows.ndim != 2:
+            return None
+        slices.append(rows)
+        start = stop + 1
+    if len({rows.shape[1] for rows in slices}) != 1:
+        return None
+    return {**rest, keys[0]: np.concatenate(slices)}
 
 
 class _Reading:

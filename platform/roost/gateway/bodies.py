@@ -1,5 +1,6 @@
 """Reading a request's body within limits."""
 
+import io
 import zlib
 from collections.abc import AsyncIterator
 
@@ -74,14 +75,13 @@ class BodyReader:
 
     async def read(self, receive: Receive, headers: RequestHeaders, inflate: bool = True) -> bytes:
         chunks = chunks_of(receive, headers, self._limit)
-        pieces = []
+        body = io.BytesIO()  # It grows in place, and gives its bytes without a copy.
         try:
             async for piece in _decoded(chunks, headers, self._limit) if inflate else chunks:
-                pieces.append(piece)
-                self._room -= len(piece)
+                self._room -= body.write(piece)
                 if self._room < 0:
                     message = "The gateway is receiving too much at once. Try again."
                     raise ApiError(Code.RESOURCE_EXHAUSTED, message)
-            return b"".join(pieces)
+            return body.getvalue()
         finally:
-            self._room += sum(map(len, pieces))
+            self._room += body.tell()

@@ -21,6 +21,7 @@ from django.db import connection
 from msgspec import json
 
 from endpoints.services import fleet
+from roost.gateway.accepting import Acceptor
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.heads import PlainHeads
@@ -29,10 +30,11 @@ from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
 from roost.gateway.reporter import Reporter
 from roost.gateway.routes import Changes, RouteFollower
-from roost.listeners import BACKLOG
 
 SHUTDOWN_S = 30
 LINGER_S = 0.5
+GC_ALLOCATIONS = 20_000
+"""At Python's own 700, a thousand open calls would set off a collection at every turn."""
 
 T = TypeVar("T")
 
@@ -44,7 +46,9 @@ _CORS = [
 
 
 class Gateway(uvicorn.Server):
-    def __init__(self, name: str, secure: socket.socket, options: Options) -> None:
+    def __init__(
+        self, name: str, plain: socket.socket, secure: socket.socket, options: Options
+    ) -> None:
         self._grpc: Any = None
         self._dispatcher = Dispatcher(options)
         self._tracer: Any = None
@@ -54,7 +58,7 @@ class Gateway(uvicorn.Server):
             self._tracer = _tracer()
             self._dispatcher.observers.append(self._tracer.saw)
         self._name = name
-        self._secure = secure
+        self._plain, self._secure = plain, secure
         self._routed = asyncio.Event()
         self._heads = PlainHeads(self._dispatcher)
         self._protocol = partial(QuickProtocol, self._dispatcher, self._heads)
@@ -65,7 +69,6 @@ class Gateway(uvicorn.Server):
             interface="asgi3",
             lifespan="off",
             ws="none",
-            backlog=BACKLOG,
             log_config=None,
             log_level="error",
             access_log=False,
@@ -77,7 +80,7 @@ class Gateway(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        self._loop = loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
         dispatcher = self._dispatcher
         self._follower = RouteFollower(
             self._name,
@@ -96,19 +99,19 @@ class Gateway(uvicorn.Server):
 
             offered = services.services(self._dispatcher, self._relay)
             self._grpc = front.Front(dispatcher, offered, settings.MAX_BODY_BYTES)
-            await self._grpc.start()
+            self._grpc.start()
         await self.on_tick(0)  # Sets the date that replies carry.
-        await super().startup(sockets)
+        await super().startup([])
 
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(settings.TLS_CERTIFICATE, settings.TLS_KEY)
         protocol = partial(
             self._protocol, config=self.config, server_state=self.server_state, app_state={}
         )
-        self.servers.append(
-            await loop.create_server(protocol, sock=self._secure, ssl=context, backlog=BACKLOG)
-        )
+        acceptors = Acceptor(self._plain, protocol), Acceptor(self._secure, protocol, context)
+        self.servers = cast(Any, acceptors)
         gc.freeze()
+        gc.set_threshold(GC_ALLOCATIONS)
 
     def _on_loop(self, work: Callable[..., T], *arguments: Any) -> T:
         """For other threads, since only the loop may touch the dispatcher."""
@@ -177,4 +180,4 @@ def run(name: str, plain: socket.socket, secure: socket.socket, grpc_address: st
             path.read_text() for path in (settings.GRPC_KEY, settings.GRPC_CERTIFICATE)
         )
         options.grpc_addresses, options.grpc_tls = [grpc_address], Tls(key, certificate, "", False)
-    uvloop.run(Gateway(name, secure, options).serve([plain]))
+    uvloop.run(Gateway(name, plain, secure, options).serve())

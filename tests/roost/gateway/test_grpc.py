@@ -273,7 +273,7 @@ def test_a_client_is_verified_and_its_open_call_outlasts_a_stop(tmp_path):
 
     async def run():
         served = echoing(grpc_addresses=[address], grpc_tls=Tls(pem, pem, pem, True))
-        await served.start()
+        served.start()
         assert await asyncio.to_thread(ask) == Code.UNAVAILABLE
         asking = asyncio.create_task(asyncio.to_thread(ask, *identity))
         while not (served.open_calls or asking.done()):

@@ -1,8 +1,10 @@
 """The quick reader of long bodies must give what a plain parser does, or nothing."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
+import simdjson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,6 +50,28 @@ def nearly_rectangular(draw):
 def test_a_ragged_list_is_never_read_as_an_array(document, indent):
     found = arrays.parse(json.dumps(document, indent=indent or None).encode() + PADDING)
     assert found is None or as_lists(found) == document
+
+
+@settings(max_examples=500)
+@given(
+    st.dictionaries(st.sampled_from("ab["), nearly_rectangular() | st.text("[],1"), max_size=2),
+    st.booleans(),
+    st.integers(1, 12),
+    st.sampled_from(["]]", "],]", "]],[[1]]"]),
+)
+def test_a_body_read_in_slices_is_read_the_same(document, indent, slice_bytes, ending):
+    text = json.dumps(document, indent=indent or None).replace("]]", ending)
+    with patch.object(arrays, "SLICE_BYTES", slice_bytes):
+        found = arrays.parse(text.encode() + PADDING)
+    assert found is None or as_lists(found) == json.loads(text)
+
+
+def test_a_large_matrix_is_read_in_slices():
+    rows = np.random.default_rng(0).normal(size=(40_000, 3))
+    rows[:30_000] = rows[:30_000].round()
+    text = json.dumps({"a": {"b": 1}, "instances": rows.tolist(), "z": 2}).replace(".0,", ",")
+    with patch.object(arrays, "_shared_parser", simdjson.Parser(2 * arrays.SLICE_BYTES)):
+        assert as_lists(arrays.parse(text.encode())) == json.loads(text)
 
 
 def test_images_are_read_as_arrays_wherever_they_are():

@@ -1,6 +1,7 @@
 """The gRPC front: its listeners, its limits, and its way to the one dispatcher."""
 
 import asyncio
+import socket
 import ssl
 import tempfile
 import time
@@ -12,6 +13,7 @@ from typing import cast
 from endpoints.errors import ApiError, Code
 from roost import listeners
 from roost.gateway import guarded
+from roost.gateway.accepting import Acceptor
 from roost.gateway.bodies import MAX_RECEIVING_BYTES
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.grpc.exchanges import Exchange
@@ -41,21 +43,14 @@ class Front:
         self.tickets: dict[tuple[Head, Target], Ticket] = {}
         """Clear this whenever routes or keys change."""
         self._admit = dispatcher.admit
-        self._servers: list[asyncio.Server] = []
+        self._servers: list[Acceptor] = []
 
-    async def start(self) -> None:
-        loop, tls = asyncio.get_running_loop(), self.options.grpc_tls
+    def start(self) -> None:
+        tls = self.options.grpc_tls
         protocol, context = partial(GuardedConnection, self), _context_of(tls) if tls else None
-        for address in self.options.grpc_addresses:
-            if address.startswith("unix:"):
-                path = address.removeprefix("unix:")
-                starting = loop.create_unix_server(protocol, path, ssl=context)
-            else:
-                bound = listeners.bind(*listeners.split_address(address), "gRPC's option")
-                starting = loop.create_server(
-                    protocol, sock=bound, ssl=context, backlog=listeners.BACKLOG
-                )
-            self._servers.append(await starting)
+        self._servers = [
+            Acceptor(_bind(each), protocol, context) for each in self.options.grpc_addresses
+        ]
 
     async def stop(self, linger_s: float, patience_s: float) -> None:
         """It lingers for calls that are on their way, and then waits for those that are open."""
@@ -137,6 +132,15 @@ class GuardedConnection(Connection):
         if self._idle_periods == guarded.IDLE_PERIODS:
             self.go_away()
         self._after(guarded.PATIENCE_S, self._check_progress)
+
+
+def _bind(address: str) -> socket.socket:
+    if not address.startswith("unix:"):
+        return listeners.bind(*listeners.split_address(address), "gRPC's option")
+    if (path := Path(address.removeprefix("unix:"))).is_socket():
+        path.unlink()
+    (listener := socket.socket(socket.AF_UNIX)).bind(str(path))
+    return listener
 
 
 def _context_of(tls: Tls) -> ssl.SSLContext:
