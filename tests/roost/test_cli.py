@@ -71,7 +71,7 @@ def test_a_file_that_is_no_model_gets_one_sentence_and_leaves_nothing(roost, tmp
 def test_a_job_names_its_version_and_its_first_bad_row(roost, classifier_version, tmp_path):
     (rows := tmp_path / "rows.csv").write_text("1,2,3\n1,many,3\n")
     done = roost.run("batch", classifier_version, rows, "--output", tmp_path / "out")
-    assert f"1 errors, by {classifier_version.rpartition('/')[2]}." in done.stdout
+    assert f"1 prediction and 1 error, by {classifier_version.rpartition('/')[2]}." in done.stdout
     assert "The first error: rows.csv, line 2: x1: 'many' is not a number" in done.stderr
 
 

@@ -105,7 +105,8 @@ def _version_of(job: Json) -> str:
 
 def _counts(job: Json) -> str:
     stats = job["completionStats"]
-    return f"{int(stats['successfulCount']):,} predictions and {int(stats['failedCount']):,} errors"
+    counts = {"prediction": int(stats["successfulCount"]), "error": int(stats["failedCount"])}
+    return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
 
 
 def _finish(client: Client, job: Json) -> Json:
