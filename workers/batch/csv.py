@@ -15,9 +15,12 @@ from workers.batch import rows
 from workers.batch.spec import Batch, Piece
 from workers.dialects import json_text, tables
 from workers.dialects.cells import decimal_marks, guess_dtype, telling
+from workers.dialects.grids import Grid
+from workers.dialects.quick import matrix_of
 from workers.dialects.sheets import Line, Sheet, fold, lines_of, named_width, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
+from workers.tensors import Array
 
 CHUNK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 64 << 20
@@ -124,9 +127,13 @@ def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
     with Path(piece.file).open("rb") as content:
         elsewhere = [Line(0, cells) for cells in piece.elsewhere]
         sheet = _open(_opening(content), batch)._replace(elsewhere=elsewhere)
+        blank = Table(sheet._replace(lines=[]), piece.uri, batch)
         for block, line in _numbered(content, piece, CHUNK_BYTES, sheet):
-            lines = lines_of(block, sheet.separator, line)
-            yield Table(sheet._replace(lines=lines), piece.uri, batch)
+            if numbers := Numbers.of(block, line, blank):
+                yield numbers
+            else:
+                lines = lines_of(block, sheet.separator, line)
+                yield Table(sheet._replace(lines=lines), piece.uri, batch)
 
 
 def _place(name: str, header: Sequence[str]) -> int | None:
@@ -139,7 +146,7 @@ def _place(name: str, header: Sequence[str]) -> int | None:
 
 class Table(rows.Chunk):
     def __init__(self, sheet: Sheet, uri: str, batch: Batch) -> None:
-        self.sheet, self._uri, self._batch = sheet, uri, batch
+        self.sheet, self.uri, self._batch = sheet, uri, batch
         header, shaping = sheet.header, batch.shaping
         self.key: int | None = None
         self._columns = None
@@ -175,6 +182,18 @@ class Table(rows.Chunk):
         )
         header = [sheet.header[at] for at in columns]
         return sheet._replace(header=header, lines=chosen, elsewhere=elsewhere)
+
+    def places_of_numbers(self, width: int) -> list[int] | None:
+        """In lines of this width, the columns of a model that takes a row of plain numbers."""
+        signature, sheet = self._batch.signature, self.sheet
+        has_commas = any("," in cell for line in sheet.elsewhere for cell in line.cells)
+        if has_commas or not (matrix := matrix_of(signature)) or matrix.width < 2:
+            return None
+        try:
+            numbered = self._chosen([Line(0, list(map(str, range(width))))])
+            return [int(place) for (place,) in tables.pick_columns(numbered, signature)]
+        except (BadRequest, ValueError):
+            return None
 
     def _convert(self, some: Sequence[int]) -> None:
         """The lines at fault are taken out, one at a time."""
@@ -233,7 +252,51 @@ class Table(rows.Chunk):
         return [b'{"instance":' + json_text.write(instance) for instance in shown]
 
     def where(self, row: int) -> str:
-        return f"{self._uri}, line {self.sheet.lines[row].number}"
+        return f"{self.uri}, line {self.sheet.lines[row].number}"
+
+    def shown(self, rows: Sequence[int]) -> list[list[str]]:
+        """The key, or else the line's own cells."""
+        sheet, key = self.sheet, self.key
+        own = (
+            slice(len(sheet.header or sheet.lines[0].cells)) if key is None else slice(key, key + 1)
+        )
+        return [sheet.lines[row].cells[own] for row in rows]
+
+
+class Numbers(rows.Chunk):
+    """The same as a `Table`, where every line is sound and the model takes only numbers."""
+
+    matrix: Array
+
+    def __init__(self, grid: Grid, matrix: Array, first_line: int, blank: Table) -> None:
+        self.matrix, self.sound, self.faults = matrix, range(len(matrix)), {}
+        self.sheet, self.key = blank.sheet, blank.key
+        self._grid, self._first_line, self._uri = grid, first_line, blank.uri
+
+    @classmethod
+    def of(cls, block: bytes, first_line: int, blank: Table) -> "Numbers | None":
+        """`blank` is the file's table with no lines."""
+        grid = Grid.of(block, blank.sheet.separator) if block.isascii() else None
+        places = blank.places_of_numbers(grid.width) if grid else None
+        if grid and places and (matrix := grid.numbers(places)) is not None:
+            return cls(grid, matrix, first_line, blank)
+        return None
+
+    def instances(self, start: int, stop: int) -> bytes:
+        return rows.to_json(self.matrix[start:stop].tolist())
+
+    def labels(self, some: Sequence[int]) -> list[bytes]:
+        name = "instance" if self.key is None else "key"
+        values = self.matrix[some] if self.key is None else self._grid.cells(some, self.key)
+        opening = rows.label(name, b"")
+        return [opening + each for each in rows.split(json_text.write(values))]
+
+    def where(self, row: int) -> str:
+        return f"{self._uri}, line {self._first_line + row}"
+
+    def shown(self, rows: Sequence[int]) -> list[Sequence[str]]:
+        columns = range(self._grid.width) if self.key is None else [self.key]
+        return list(zip(*(self._grid.cells(rows, column) for column in columns), strict=True))
 
 
 class Writer(rows.Writer):
@@ -241,22 +304,19 @@ class Writer(rows.Writer):
 
     suffix = ".csv"
 
-    def write(self, chunk: Table, answers: rows.Answers) -> None:
-        text, sheet = io.StringIO(), chunk.sheet
-        lines, own = (
-            csv.writer(text, lineterminator="\n"),
-            slice(len(sheet.header or sheet.lines[0].cells)),
-        )
-        if chunk.key is not None:
-            own = slice(chunk.key, chunk.key + 1)
+    def write(self, chunk: Table | Numbers, answers: rows.Answers) -> None:
+        text, shown = io.StringIO(), chunk.shown(answers.rows)
+        lines = csv.writer(text, lineterminator="\n")
         if not self.file.tell():
-            names = sheet.header or [f"x{at}" for at in range(own.stop)]
-            lines.writerow(
-                [*(["key"] if chunk.key is not None else map(tables.inert, names)), "prediction"]
-            )
-        for row, prediction in zip(answers.rows, answers.as_json(), strict=True):
-            shown = (
-                json_text.parse(prediction) if prediction.startswith(b'"') else prediction.decode()
-            )
-            lines.writerow(map(tables.inert, [*sheet.lines[row].cells[own], shown]))
+            names = chunk.sheet.header or [f"x{at}" for at in range(len(shown[0]))]
+            own = map(tables.inert, names) if chunk.key is None else ["key"]
+            lines.writerow([*own, "prediction"])
+        predictions = [
+            json_text.parse(each) if each.startswith(b'"') else each.decode()
+            for each in answers.as_json()
+        ]
+        lines.writerows(
+            map(tables.inert, [*cells, prediction])
+            for cells, prediction in zip(shown, predictions, strict=True)
+        )
         self.file.write(text.getvalue().encode())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _OTHER_FORMATS = {
 }
 
 _check = msgspec.json.Decoder(msgspec.Raw).decode
+_fields_in = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 Writer = rows.Writer
 
@@ -65,18 +67,18 @@ class Lines(rows.Chunk):
         self._instances: list[bytes] = []
         self._labels: dict[int, bytes] = {}
         self.faults = {}
-        is_plain = shaping == Shaping()
+        take = self._echoed if shaping == Shaping() else partial(self._shaped, shaping)
         for row, line in enumerate(lines):
             if line := line.strip():
                 try:
-                    self._take(row, line, None if is_plain else shaping)
+                    self._instances.append(take(row, line))
                 except BadRequest as fault:
                     shown = json_text.write(line[:SHOWN_CHARACTERS].decode(errors="replace"))
                     self._labels.setdefault(row, rows.label("instance", shown))
                     self.faults[row] = 400, str(fault).replace("The body", "The line")
         self.sound = [row for row in self._labels if row not in self.faults]
 
-    def _take(self, row: int, line: bytes, shaping: Shaping | None) -> None:
+    def _echoed(self, row: int, line: bytes) -> bytes:
         try:
             line.decode()
             _check(line)
@@ -84,25 +86,43 @@ class Lines(rows.Chunk):
             self._labels[row] = rows.label("instance", _strictly(json_text.parse(line)))
         else:
             self._labels[row] = b'{"instance":' + line.replace(b"\r", b"")
-        self._instances.append(
-            self._shaped(row, json_text.parse(line), shaping) if shaping else line
-        )
+        return line
 
-    def _shaped(self, row: int, instance: Any, shaping: Shaping) -> bytes:
-        if type(instance) is not dict:
-            if shaping == Shaping("array") and type(instance) is list:
-                return rows.to_json(instance)
-            raise BadRequest("The line must be an object, for instanceConfig to choose its fields")
-        if shaping.key_field in instance and shaping.key_field:
-            self._labels[row] = rows.label("key", _strictly(instance[shaping.key_field]))
-        names = shaping.fields_of(list(instance))
+    def _shaped(self, shaping: Shaping, row: int, line: bytes) -> bytes:
+        """The values are passed on as they are written."""
+        key = shaping.key_field
+        try:
+            line.decode()
+            fields = _fields_in(line)
+            label = bytes(fields[key]).replace(b"\r", b"") if key in fields else b""
+        except (RecursionError, ValueError):
+            self._echoed(row, line)
+            if type(instance := json_text.parse(line)) is not dict:
+                if shaping == Shaping("array") and type(instance) is list:
+                    return line
+                raise BadRequest(
+                    "The line must be an object, for instanceConfig to choose its fields"
+                ) from None
+            fields = {
+                name.encode(errors="replace").decode(): msgspec.Raw(rows.to_json(value))
+                for name, value in instance.items()
+            }
+            label = _strictly(instance[key]) if key in instance else b""
+        if key and label:
+            self._labels[row] = b'{"key":' + label
+        else:
+            self._echoed(row, line)
         if absent := [
-            name for name in (shaping.key_field, *names) if name and name not in instance
+            name for name in (key, *shaping.included_fields) if name and name not in fields
         ]:
             raise BadRequest(f"The line has no {some_fields(absent)}")
-        as_array = shaping.instance_type == "array"
-        return rows.to_json(
-            [instance[n] for n in names] if as_array else {n: instance[n] for n in names}
+        if shaping.included_fields:
+            fields = {name: fields[name] for name in shaping.included_fields}
+        else:
+            for name in (key, *shaping.excluded_fields):
+                fields.pop(name, None)
+        return msgspec.json.encode(
+            [*fields.values()] if shaping.instance_type == "array" else fields
         )
 
     def instances(self, start: int, stop: int) -> bytes:

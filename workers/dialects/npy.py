@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from workers.dialects.values import to_json_values
 from workers.errors import BadRequest
 from workers.signature import Signature
 from workers.tensors import Array, Tensors
+
+MAX_HEADER_BYTES = 10_000
+"""As NumPy has it."""
 
 _HEADER_READERS = {
     (1, 0): npy_format.read_array_header_1_0,
@@ -41,20 +45,26 @@ def from_array(array: Array, signature: Signature) -> Tensors:
 
 def _array(body: bytes) -> Array:
     """Not `np.load`, which would set aside whatever size the header claims."""
-    file = io.BytesIO(body)
+    size_end = 10 if body[6:7] == b"\1" else 12  # By its version.
+    size = min(int.from_bytes(body[8:size_end], "little"), MAX_HEADER_BYTES)
     try:
-        shape, fortran, dtype = _HEADER_READERS[npy_format.read_magic(file)](file)
-        if dtype.hasobject or _is_hollow(dtype):
-            raise ValueError("it holds Python objects, or values of no size")
-        if (
-            min(shape, default=0) < 0
-            or math.prod(shape) * dtype.itemsize != len(body) - file.tell()
-        ):
+        shape, fortran, dtype = _header(body[: (start := size_end + size)])
+        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(body) - start:
             raise ValueError(f"its data does not fill its shape {shape}")
-        flat = np.frombuffer(body, dtype, offset=file.tell())
+        flat = np.frombuffer(body, dtype, offset=start)
         return flat.reshape(shape, order="F" if fortran else "C")
     except Exception as error:  # The header is Python source, whose parser fails in many ways.
         raise BadRequest(f"The body is not a valid .npy file: {str(error)[:300]}") from None
+
+
+@lru_cache(maxsize=64)
+def _header(opening: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """To parse one takes longer than a model does, and a client sends the same few."""
+    file = io.BytesIO(opening)
+    shape, fortran, dtype = _HEADER_READERS[npy_format.read_magic(file)](file, MAX_HEADER_BYTES)
+    if dtype.hasobject or _is_hollow(dtype):
+        raise ValueError("it holds Python objects, or values of no size")
+    return shape, fortran, dtype
 
 
 def _is_hollow(dtype: np.dtype[Any]) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from workers.columns import is_number
 from workers.dialects import json_text
 from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
+from workers.dialects.grids import Grid
 from workers.dialects.instances import to_tensors
 from workers.dialects.npy import from_array
 from workers.dialects.sheets import Sheet, fold, named_width, read_sheet
@@ -37,15 +38,19 @@ def _plain_numbers(body: bytes, signature: Signature) -> Array | None:
     header = ",".join(field.name for field in fields).encode()
     first, _, rest = body.partition(b"\n")
     rows = rest if signature.named and first.rstrip(b"\r") == header else body
-    # Where names are themselves numbers, the first line may be a header in another order.
-    if rows[:1] not in b"-+.0123456789" or not rows or any(f.name[:1].isdigit() for f in fields):
+    if rows[:1] not in b"-+.,0123456789" or not rows or has_numeric_names(signature):
         return None
-    with suppress(ValueError):
-        matrix = np.loadtxt(io.BytesIO(rows), delimiter=",", comments=None, ndmin=2)
-        if matrix.shape[1] == len(fields) and len(signature.inputs) in (1, len(fields)):
-            flat = signature.layout == "tensors" and signature.inputs[0].shape == ()
-            return matrix[:, 0] if flat and len(fields) == 1 else matrix
-    return None
+    grid = Grid.of(rows, ",")
+    if not (grid and grid.width == len(fields) and len(signature.inputs) in (1, len(fields))):
+        return None
+    matrix = grid.numbers(range(grid.width))
+    is_flat = signature.layout == "tensors" and signature.inputs[0].shape == () and grid.width == 1
+    return matrix[:, 0] if is_flat and matrix is not None else matrix
+
+
+def has_numeric_names(signature: Signature) -> bool:
+    """Then a first line of numbers may be a header, in another order."""
+    return any(field.name[:1].isdigit() for field in signature.inputs)
 
 
 def _flat_fields(signature: Signature) -> list[Field]:
@@ -182,7 +187,9 @@ def inert(value: Any) -> str:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return json_text.write(value).decode()
+    if not value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return value
     with suppress(ValueError):
         float(value)
         return value
-    return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return f"'{value}"

@@ -1,13 +1,15 @@
 """However a CSV file is cut, its rows are read as the whole file's would be."""
 
 import json
+from unittest.mock import patch
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workers.batch import csv
 from workers.batch.spec import Batch, Shaping
+from workers.dialects import arrays
 from workers.signature import Field, Signature
 
 NUMBERS = ["1", "20", "1,5", "1.234", "1,234", "0.123", "2.5", "007", "", "A1", "true"]
@@ -38,6 +40,53 @@ def test_the_cuts_change_nothing(tmp_path_factory, signature, rows):
     path = tmp_path_factory.getbasetemp() / "cuts.csv"
     path.write_text("id;n;day\n" + "".join(f"{at};{n};{day}\n" for at, (n, day) in enumerate(rows)))
     assert read(path, 1, signature) == read(path, 1 << 20, signature)
+
+
+CELLS = [
+    "1",
+    "-2.5",
+    "1e3",
+    "",
+    ".5",
+    "nan",
+    " 7",
+    "007",
+    "1,5",
+    "[1]",
+    "x",
+    "1 2",
+    "9" * 30,
+    "true",
+]
+
+
+@settings(max_examples=400)
+@given(
+    lines=st.lists(st.lists(st.sampled_from(CELLS[:5] * 6 + CELLS), min_size=3, max_size=4)),
+    separator=st.sampled_from(",;"),
+    ending=st.sampled_from(["\n", "\r\n", "\n\n"]),
+    key=st.sampled_from(["", "id"]),
+)
+def test_plain_numbers_are_read_as_a_table_is(tmp_path_factory, lines, separator, ending, key):
+    def everything():
+        found = []
+        for piece in csv.cut(str(path), "in", 40, batch):
+            for chunk in csv.read(piece, batch):
+                sound = list(chunk.sound)
+                instances = json.loads(chunk.instances(0, len(sound)))
+                where, shown = map(chunk.where, sound), map(list, sound and chunk.shown(sound))
+                found += zip(sound and chunk.labels(sound), instances, where, shown, strict=True)
+                found += chunk.faults.values()
+        return repr(found)
+
+    path, fields = tmp_path_factory.getbasetemp() / "plain.csv", [Field(n, "float64") for n in "ab"]
+    path.write_bytes(ending.join(map(separator.join, [["b", "id", "a"], *lines])).encode())
+    signature = Signature(interface="", layout="columns", inputs=fields, methods={"predict": ()})
+    batch = Batch("csv", "jsonl", Shaping(key_field=key), signature, None, False, 0)
+    with patch.object(arrays, "LONG_BYTES", 0):
+        quickly = everything()
+    with patch.object(csv.Numbers, "of", return_value=None):
+        assert quickly == everything()
 
 
 def test_a_far_line_settles_the_decimal_mark_and_the_order_of_a_date(tmp_path):
