@@ -44,7 +44,7 @@ def compare(roost, python, workload, form, folder, rounds):
     source, expected = folder / f"rows.{form}", folder / f"expected.{form}"
     np.save(sample := folder / "sample.npy", np.array(workload.rows))
     script("make", sample, ROWS[form], source)
-    columns = [{"name": f"x{at}"} for at in range(len(workload.rows[0]))]
+    columns = [{"name": f"f{at}"} for at in range(len(workload.rows[0]))]
     model = roost.upload(workload.path, signature={"inputs": columns})
     ours = partial(_run_job, roost, model, source, folder / "predictions")
     theirs = partial(script, "predict", workload.path, source, expected)

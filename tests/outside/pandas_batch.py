@@ -29,7 +29,7 @@ def make(sample, rows, path):
     sample, random = np.load(sample), np.random.default_rng(0)
     values = sample[random.integers(len(sample), size=int(rows))]
     values += random.standard_normal(values.shape, np.float32) * (sample.std(axis=0) / 10)
-    frame = pd.DataFrame(values, columns=[f"x{at}" for at in range(values.shape[1])], copy=False)
+    frame = pd.DataFrame(values, columns=[f"f{at}" for at in range(values.shape[1])], copy=False)
     _write(frame.round(6).reset_index(names="id"), path)
 
 

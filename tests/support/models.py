@@ -23,7 +23,7 @@ from workers.link import CallHead
 from workers.node.survey import survey
 from workers.replica.batching import Batcher, Failure, Job
 from workers.replica.inspection import settle_signature
-from workers.runtimes.plan import PlanRuntime
+from workers.runtimes.plan import runtime_of
 from workers.signature import Declaration
 
 
@@ -57,7 +57,7 @@ def load_model(model, **options):
 
 
 def gate(runtime, plan):
-    compiled = PlanRuntime(plan, runtime.signature)
+    compiled = runtime_of(plan, runtime.signature)
     return parity.find_difference(compiled, parity.record(runtime, plan, None))
 
 
@@ -67,7 +67,7 @@ def compiled(runtime):
         compile_model(runtime.model, runtime.signature).save(Path(folder))
         plan = Plan.load(Path(folder))
     assert gate(runtime, plan) is None
-    return PlanRuntime(plan, runtime.signature)
+    return runtime_of(plan, runtime.signature)
 
 
 def call(runtime, body, *head):

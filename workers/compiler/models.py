@@ -1,9 +1,11 @@
 """From a loaded model to its plan."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from workers.compiler.lowering import Flow
+from workers.compiler.onnx import compile_graph
 from workers.compiler.plan import Plan
 from workers.compiler.steps import NoPlan
 from workers.compiler.transformers import compile_stages, stages_of
@@ -15,6 +17,8 @@ _LIBRARIES = ("lightgbm", "sklearn", "xgboost")
 
 def compile_model(model: Any, signature: Signature) -> Plan:
     """A plan that is meant to equal the model. Only the parity gate can say that it does."""
+    if signature.interface == "onnxruntime.InferenceSession":
+        return compile_graph(Path(model._model_path), signature)
     if signature.layout != "columns":
         raise NoPlan("Only a model of a table can have a plan.")
     flow = Flow(list(signature.inputs), rounds=signature.rounds, missing=signature.missing)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.columns import UNSEEN
 from workers.compiler.encoding import Encoder, is_coded
@@ -17,7 +18,7 @@ from workers.compiler.steps import Linear, Step
 from workers.compiler.trees import Trees
 from workers.runtimes.base import Runtime
 from workers.signature import Field
-from workers.tensors import Array, Tensors, agree
+from workers.tensors import NUMBERS, Array, Tensors, agree
 
 PROBE_ROWS = 500
 MAX_PROBED_COLUMNS = 32
@@ -37,7 +38,28 @@ class Probes(Struct):
     probes: list[Probe]
 
 
+class _AsTable(Runtime):
+    """A graph that takes one row of floats, as a model of columns with a method for each output."""
+
+    def __init__(self, graph: Runtime) -> None:
+        self._graph, own = graph, graph.signature
+        (self._input,), outputs = own.inputs, own.methods[own.default_method]
+        columns = (Field("", NUMBERS),) * (self._input.shape[0] or 0)
+        methods = dict.fromkeys((output.name for output in outputs), ())
+        self.signature = replace(own, layout="columns", inputs=columns, methods=methods)
+
+    def run(self, method: str, inputs: Tensors) -> Tensors:
+        rows = {self._input.name: inputs[NUMBERS].astype(self._input.dtype)}
+        answer = self._graph.run(self._graph.signature.default_method, rows)[method]
+        if type(answer.flat[0]) is dict:
+            answer = np.array([[row[key] for key in sorted(row)] for row in answer], np.float32)
+        return {"output": answer}
+
+
 def record(library: Runtime, plan: Plan, examples: Tensors | None) -> Probes:
+    if library.signature.layout == "tensors":
+        library = _AsTable(library)
+        examples = examples and {NUMBERS: next(iter(examples.values())).astype(NUMBERS)}
     signature, probes = library.signature, []
     encoder, methods = Encoder(signature.inputs), list(signature.methods)
     own = [("the examples", encoder.encode(examples))] if examples else []
@@ -51,21 +73,25 @@ def record(library: Runtime, plan: Plan, examples: Tensors | None) -> Probes:
     return Probes(probes)
 
 
-def find_difference(compiled: Runtime, probes: Probes) -> str | None:
+def find_difference(compiled: Runtime, probes: Probes, exactly: bool = False) -> str | None:
+    if compiled.signature.layout == "tensors":
+        compiled = _AsTable(compiled)
     if all(probe.answer is None for probe in probes.probes if len(probe.rows) > 1):
         return "The library refused the probes."
     encoder = Encoder(compiled.signature.inputs)
     for probe in probes.probes:
         found = _answer(compiled, probe.method, encoder.decode(probe.rows))
-        if not same_answers(found, probe.answer):
+        if not same_answers(found, probe.answer, exactly):
             return f"The plan's {probe.method} differed from the library's on {probe.name}."
     return None
 
 
-def same_answers(found: Array | None, expected: Array | None) -> bool:
+def same_answers(found: Array | None, expected: Array | None, exactly: bool = False) -> bool:
     """Equal labels, and numbers that agree to within rounding at the scale of the outputs."""
     if found is None or expected is None:
         return found is expected
+    if exactly:
+        return found.dtype == expected.dtype and agree(found, expected, 0)
     tolerance = FLOAT64_TOLERANCE if expected.dtype == np.float64 else FLOAT32_TOLERANCE
     same_kind = (found.dtype.kind == "f") == (expected.dtype.kind == "f")
     return same_kind and agree(found, expected, tolerance)

@@ -27,12 +27,7 @@ class Branches(Step):
     branches: list[Branch]
 
     def run(self, rows: Array) -> Array:
-        parts = []
-        for branch in self.branches:
-            part = rows.take(branch.columns, axis=1)
-            for step in branch.steps:
-                part = step.run(part)
-            parts.append(part)
+        parts = [run_steps(each.steps, rows.take(each.columns, axis=1)) for each in self.branches]
         return np.concatenate(parts, axis=1)
 
     def undo(self, rows: Array) -> Array:
@@ -49,9 +44,15 @@ if TYPE_CHECKING:
 else:  # msgspec needs the kinds spelled out, to tell them apart by tag.
     AnyStep = (
         (steps.Admit | steps.Apply | steps.Elementwise | steps.Label | steps.Linear)
-        | (steps.RefuseUnseen | steps.Replace)
+        | (steps.ByClass | steps.RefuseUnseen | steps.Replace)
         | (Branches | Lookup | Trees)
     )
+
+
+def run_steps(some_steps: Sequence[Step], rows: Array) -> Array:
+    for step in some_steps:
+        rows = step.run(rows)
+    return rows
 
 
 def undo(some_steps: Sequence[Step], rows: Array) -> Array:
@@ -68,11 +69,7 @@ class Plan(Struct):
     format: Literal[1] = 1
 
     def run(self, method: str, rows: Array) -> Array:
-        for step in self.steps:
-            rows = step.run(rows)
-        for step in self.methods[method]:
-            rows = step.run(rows)
-        return rows
+        return run_steps(self.methods[method], run_steps(self.steps, rows))
 
     def save(self, folder: Path) -> None:
         storage.save(self, folder)

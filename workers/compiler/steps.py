@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from workers.columns import UNSEEN
-from workers.tensors import Array
+from workers.tensors import Array, of_objects
 
 
 class NoPlan(Exception):
@@ -108,6 +108,16 @@ class Label(Step):
 
     def run(self, rows: Array) -> Array:
         return self.classes.take(rows.astype(np.intp))
+
+
+class ByClass(Step):
+    """Each row's scores as a dictionary."""
+
+    classes: Array
+
+    def run(self, rows: Array) -> Array:
+        classes = self.classes.tolist()
+        return of_objects([dict(zip(classes, row, strict=True)) for row in rows.tolist()])
 
 
 class Apply(Step):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workers.compiler.lookup import Lookup
-from workers.compiler.plan import Branches, Plan
+from workers.compiler.plan import Branches, Plan, run_steps
 from workers.compiler.steps import Apply, Elementwise, Linear, Step
 from workers.compiler.trees import Trees
 from workers.tensors import Array
@@ -50,9 +50,7 @@ class Additive:
         self, instances: Array, baselines: Array, outputs: Array, of_cell: Array, features: int
     ) -> Array:
         """For each pair of an instance and a baseline, its `outputs` by the features."""
-        rows = np.concatenate((instances, baselines))
-        for step in self._before:
-            rows = step.run(rows)
+        rows = run_steps(self._before, np.concatenate((instances, baselines)))
         # A cell that is held is the same on both sides, so it adds nothing to any feature.
         feature_of_term = np.maximum(of_cell[self._origins], 0)
         total, pairs = self._total, len(instances)

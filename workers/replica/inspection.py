@@ -24,8 +24,9 @@ from workers.replica.completing import complete_signature
 from workers.replica.declaring import declare
 from workers.replica.examples import read_examples
 from workers.replica.gate import Examples
+from workers.runtimes import first_steps
 from workers.runtimes.base import LibraryRuntime
-from workers.runtimes.plan import PlanRuntime
+from workers.runtimes.plan import runtime_of
 from workers.signature import Declaration, DeclaredField, Signature
 from workers.tensors import Tensors
 
@@ -47,7 +48,8 @@ def inspect(order: Inspect) -> Inspected:
         no_plan_reason, has_plan = runtime.compile(artifact), False
         if no_plan_reason is None:
             no_plan_reason = _make_plan(runtime, inputs, order)
-            has_plan = not no_plan_reason
+            if not (has_plan := not no_plan_reason):
+                first_steps.compile_into(runtime, inputs, artifact)
     counts = {}
     if examples:
         examples.save(artifact)
@@ -87,7 +89,7 @@ def _peak_memory_mb() -> int:
 
 
 def verify(order: Verify) -> Verified:
-    compiled = PlanRuntime(Plan.load(Path(order.plan)), order.signature)
+    compiled = runtime_of(Plan.load(Path(order.plan)), order.signature)
     probes = storage.load(parity.Probes, Path(order.probes))
     return Verified(parity.find_difference(compiled, probes) or "")
 

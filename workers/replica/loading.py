@@ -14,8 +14,9 @@ from workers.orders import Serve
 from workers.replica import gate, saved_models
 from workers.replica.explaining import Explanations
 from workers.replica.samples import answered_sample
+from workers.runtimes import first_steps
 from workers.runtimes.base import Runtime
-from workers.runtimes.plan import PlanRuntime
+from workers.runtimes.plan import runtime_of
 from workers.signature import Signature
 
 MAX_DIALECTS = 32
@@ -34,10 +35,11 @@ def load(order: Serve) -> Loaded:
     artifact, signature = Path(order.artifact), order.signature
     runtime: Runtime
     if order.plan is not None:
-        runtime = PlanRuntime(Plan.load(Path(order.plan)), signature)
+        runtime = runtime_of(Plan.load(Path(order.plan)), signature)
     else:
-        runtime = runtimes.load(artifact, order.source, order.threads, signature.interface)
-        runtime.adopt(signature)
+        library = runtimes.load(artifact, order.source, order.threads, signature.interface)
+        library.adopt(signature)
+        runtime = first_steps.speed_up(library, artifact)
     sample = None
     if examples := gate.Examples.load(artifact):
         gate.check(runtime, examples)

@@ -38,6 +38,7 @@ def open_session(path: Path, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # Else some converters' graphs warn on every call.
     # A thread that spins between calls takes a core from the gateway.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # By path, so that weights kept in other files are found.
