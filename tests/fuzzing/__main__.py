@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from importlib import import_module, invalidate_caches, util
+from importlib import import_module, util
 from pathlib import Path
 
 import django
@@ -34,7 +34,6 @@ def main():
     if not util.find_spec("atheris"):
         install = "pip", "install", "--python", sys.executable, "atheris"
         subprocess.run([uv.find_uv_bin(), *install], check=True)
-        invalidate_caches()
     # In a child, since libFuzzer ends its process with no chance to tidy up.
     with tempfile.TemporaryDirectory() as home:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("ROOST_")}
@@ -46,9 +45,9 @@ def main():
 
 def fuzz(options):
     atheris = import_module("atheris")
-    with atheris.instrument_imports(
-        ["endpoints", "roost", "workers"], enable_loader_override=False
-    ):
+    # Atheris never frees the result of a comparison, and there one is an array as long as the body.
+    traced, untraced = ["endpoints", "roost", "workers"], ["workers.dialects.arrays"]
+    with atheris.instrument_imports(traced, untraced, enable_loader_override=False):
         django.setup()
         target = target_called(options.name)
         if MODULES[options.name] == "control":
