@@ -1,11 +1,16 @@
 """The limits of replicas and workers. One that is costly to reach is lowered."""
 
+import asyncio
 import json
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from sklearn.preprocessing import OneHotEncoder
 
 from endpoints.errors import ApiError
 from tests.fuzzing.replicas import SIGNATURES, outcome
@@ -15,14 +20,16 @@ from tests.support.models import load
 from tests.support.waiting import eventually
 from workers.batch import running
 from workers.batch.spec import Batch, Shaping
+from workers.compiler import lookup
+from workers.compiler.steps import NoPlan
 from workers.dialects.tfserving.protos import messages
 from workers.errors import BadRequest, Unservable
-from workers.link import ERROR, HEADER, REPLY
-from workers.node import children, environments, importing
+from workers.link import ERROR, HEADER, REPLY, REQUEST
+from workers.node import children, environments, importing, slots
 from workers.orders import Cut, ReadParquet, Ready
-from workers.replica import examples, saved_models
+from workers.replica import batching, examples, saved_models, server
 from workers.servers import upstream
-from workers.signature import Declaration
+from workers.signature import Declaration, Field
 
 
 def nested(depth):
@@ -184,3 +191,48 @@ def test_a_build_that_does_not_end(monkeypatch, settings, tmp_path):
     monkeypatch.setattr(environments, "BUILD_TIMEOUT_S", 0.05)
     with pytest.raises(Unservable, match="took more than"):
         environments.choose(["absent==1"], tmp_path)
+
+
+def test_a_replica_that_does_not_load(monkeypatch):
+    monkeypatch.setattr(slots.Slot, "_measure", lambda *_: 0)
+    slot = slots.Slot(Mock(state="starting", worker_id=1, pk=1), Mock())
+    slot.row.deployed_model.memory_limit_mb = 100
+    slot._watch(child := Mock(ended=False, outcome=None, started_at=0), now=600)
+    child.kill.assert_not_called()
+    slot._watch(child, now=601)
+    child.kill.assert_called_once_with("The model did not load in 600 s.")
+
+
+def test_eight_explanations_take_turns_and_the_rest_wait(monkeypatch):
+    begun, ended, widths = set(), set(), []
+
+    def explain(body, method):
+        begun.add(body)
+        for _ in range(3):
+            widths.append(len(begun - ended))
+            time.sleep(batching.LEAST_TURN_S)
+            yield
+        ended.add(body)
+        return body
+
+    async def run():
+        runtime, explanations = Mock(signature=SIGNATURES["floats"]), Mock(answer=explain)
+        replica = server.Replica(
+            Mock(runtime=runtime, explanations=explanations), None, False, None
+        )
+        replica._loop, link = asyncio.get_running_loop(), server.GatewayLink(replica)
+        link.transport = Transport(link, len)
+        frames = (HEADER.pack(REQUEST, 60, 7, n, 1, 0, 0) + b"explain%c" % n for n in range(12))
+        link.data_received(b"".join(frames))
+        while replica.busy:
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(server, "SLOW_CALL_S", 60)
+    asyncio.run(run())
+    assert (max(widths), len(ended)) == (8, 12)
+
+
+def test_an_encoder_with_too_many_outputs_has_no_plan():
+    values = np.arange(4097).astype(str).astype(object)[:, None]
+    with pytest.raises(NoPlan, match="more than 4,096 outputs"):
+        lookup.tabulate([OneHotEncoder().fit(values)], [Field("a", "string")])

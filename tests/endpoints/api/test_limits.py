@@ -9,7 +9,7 @@ from endpoints import batch_files
 from endpoints.api.views import endpoints, operations
 from endpoints.errors import ApiError
 from endpoints.models import AuditRecord, Endpoint, LoggedRequest, LogLine, Operation
-from endpoints.services import audit, request_log
+from endpoints.services import audit, request_log, users
 from endpoints.services.operations import forget_old
 from tests.support.installation import PARENT
 
@@ -136,3 +136,14 @@ def test_the_files_of_a_job(tmp_path, monkeypatch):
     assert len(batch_files.gather([f"file://{tmp_path}/[ab]"])) == 2
     with pytest.raises(ApiError, match="at most 2 input files"):
         batch_files.gather([f"file://{tmp_path}/[ab]", f"file://{tmp_path}/c"])
+
+
+def test_an_address_has_only_so_many_tries_at_any_names(api, settings):
+    def status(name, address):
+        with pytest.raises(ApiError) as refusal:
+            users.by_password(name, "wrong", address)
+        return refusal.value.http_status
+
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    assert [status(str(number), "here") for number in range(51)] == [403] * 50 + [429]
+    assert status("0", "there") == 403

@@ -4,11 +4,16 @@ import asyncio
 import gzip
 import tracemalloc
 import zlib
+from unittest.mock import Mock
 
 import pytest
 
 from endpoints.errors import ApiError
-from roost.gateway import bodies, guarded, passing, pools, relay, watches
+from endpoints.policies.rollouts import Rules
+from roost.gateway import bodies, guarded, mirrors, passing, pools, relay, watches
+from roost.gateway.http import JSON, Ticket
+from roost.gateway.routes import RolloutRow
+from roost.gateway.targets import Target
 from tests.support.gateway import ENDPOINT, KEY, gateway_here, request
 
 CHUNKED, GZIP = b"Transfer-Encoding: chunked", b"Content-Encoding: gzip"
@@ -184,3 +189,26 @@ def test_only_so_many_calls_are_open_to_control(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(relay, "MAX_CONNECTIONS", 1)
     monkeypatch.setitem(relay._TIMEOUTS_S, "pool", 0.05)
     asyncio.run(run())
+
+
+def test_a_rollout_compares_only_so_many_replies_of_only_such_a_size(gateway, monkeypatch):
+    monkeypatch.setattr(mirrors, "MAX_REPLY_BYTES", 100)
+    monkeypatch.setattr(mirrors, "predictions_in", Mock(return_value=[1]))
+    candidate, row = Mock(open_calls=0, links=[]), RolloutRow(1, 0, "1", "2", Rules())
+    for size, pairs in [(100, 25), (101, 0)]:
+        reply = bytes(size)
+        mirror = mirrors.Mirror(
+            row, gateway.pool, candidate, lambda call, reply=reply: call.answer(200, JSON, reply)
+        )
+        ticket = Ticket(Target("e", "predict"), b"", [], 60)
+        for _ in range(30):
+            mirror.saw(
+                Mock(pool=gateway.pool, ticket=ticket, seconds=0.1, has_streamed=False),
+                200,
+                JSON,
+                reply,
+                True,
+            )
+        mirrors.predictions_in.reset_mock()
+        mirror.take()()
+        assert mirrors.predictions_in.call_count == 2 * pairs
