@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.signature import Field
+from workers.signature import Field, is_number
 from workers.tensors import NUMBERS, OBJECTS, Array, Rows, Tensors
 
 UNSEEN = -1.0
@@ -22,10 +22,6 @@ def to_codes(values: list[Any], codes: dict[Any, float]) -> list[float]:
         return list(map(codes.get, values, repeat(UNSEEN)))
     except TypeError:
         raise ValueError("A list or an object is not a category") from None
-
-
-def is_number(field: Field) -> bool:
-    return field.dtype.startswith("float") and not field.categorical
 
 
 class Columns:

@@ -1,5 +1,6 @@
 """What a version takes and gives, and what its owner may say about that."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -38,6 +39,10 @@ class Field(Struct, frozen=True, omit_defaults=True):
     """What the model kept of its training values: a scaler's centre, or an imputer's fill."""
 
 
+def is_number(field: Field) -> bool:
+    return field.dtype.startswith("float") and not field.categorical
+
+
 class Tensor(Struct, frozen=True):
     """An input or output with all its axes, which need not begin with one of rows."""
 
@@ -61,7 +66,7 @@ def row_fields(tensors: tuple[Tensor, ...]) -> tuple[Field, ...]:
     return tuple(Field(each.name, each.dtype, (each.shape or ())[1:]) for each in tensors)
 
 
-class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
+class Signature(Struct, frozen=True, kw_only=True, rename="camel", dict=True):
     interface: str
     """The class whose answers are given, such as "xgboost.XGBClassifier"."""
     task: Task | None = None
@@ -90,6 +95,15 @@ class Signature(Struct, frozen=True, kw_only=True, rename="camel"):
     @property
     def default_method(self) -> str:
         return next(iter(self.methods))
+
+    # These are kept, since a request would else cost as much again for a model of many columns.
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.inputs)
+
+    @cached_property
+    def takes_only_numbers(self) -> bool:
+        return all(map(is_number, self.inputs))
 
     def for_method(self, method: str) -> "Signature":
         """The same with that method's inputs, which differ only in a SavedModel."""

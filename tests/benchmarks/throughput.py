@@ -94,7 +94,8 @@ def best_peer(workload, load):
     with ExitStack() as stack:
         peers = [
             stack.enter_context(_mosec(workload, model, *settings))
-            for model in workload.peer_models
+            # For single rows the library's own call costs many times what ONNX Runtime's does.
+            for model in workload.peer_models[-1 if load.rows == 1 else 0 :]
             for settings in load.peer_settings
         ]
         wait_until_quiet()

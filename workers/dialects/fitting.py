@@ -57,7 +57,7 @@ def fit(arrays: Mapping[str, Array], signature: Signature, method: str) -> tuple
         or {(), (0,)} & sizes
     ):
         raise BadRequest("The inputs must all have the same first size, of one row or more")
-    names = [field.name for field in signature.inputs]
+    names = signature.names
     (name, first), *others = arrays.items()
     is_column = signature.layout == "columns" and name in names
     if not others and (not is_column or first.shape[1:] == (len(names),)):

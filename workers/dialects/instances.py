@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from workers.columns import Columns, is_number
+from workers.columns import Columns
 from workers.dialects.codec import free_shape
 from workers.dialects.values import (
     BadValue,
@@ -79,7 +79,7 @@ def _columns(instances: Any, signature: Signature) -> Tensors:
         and instances.shape == shape
         and instances.dtype.kind in "biuf"
     )
-    if matrix and all(map(is_number, fields)):
+    if matrix and signature.takes_only_numbers:
         return {NUMBERS: instances.astype(np.float64, copy=False)}
     instances, columns = _listed(instances), Columns(fields)
     if signature.named and dict in set(map(type, instances)):

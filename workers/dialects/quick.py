@@ -28,7 +28,7 @@ def matrix_of(signature: Signature) -> Matrix | None:
     """The model's input, if that is one row of floats for each instance."""
     fields = signature.inputs
     if signature.layout == "columns":
-        return None if Columns(fields).objects else Matrix(NUMBERS, NUMBERS, len(fields))
+        return Matrix(NUMBERS, NUMBERS, len(fields)) if signature.takes_only_numbers else None
     match fields:
         case [Field(name, "float32" | "float64" as dtype, (int(width),))]:
             in_rows = signature.independent_rows or not signature.signature_defs

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from workers.columns import is_number
 from workers.dialects import json_text
 from workers.dialects.cells import MISSING, BadCell, decimal_marks, is_numeric, read_column
 from workers.dialects.grids import Grid
 from workers.dialects.instances import to_tensors
 from workers.dialects.npy import from_array
+from workers.dialects.quick import matrix_of
 from workers.dialects.sheets import Sheet, fold, named_width, read_sheet
 from workers.errors import BadRequest, some_fields
 from workers.signature import Field, Signature
@@ -32,25 +32,20 @@ def read(body: bytes, signature: Signature) -> Tensors:
 
 def _plain_numbers(body: bytes, signature: Signature) -> Array | None:
     """The quick way, for numbers and commas alone under the model's own header or none."""
-    fields = _flat_fields(signature)
-    if not all(map(is_number, fields)):
+    if (wanted := matrix_of(signature)) is None:
         return None
-    header = ",".join(field.name for field in fields).encode()
     first, _, rest = body.partition(b"\n")
-    rows = rest if signature.named and first.rstrip(b"\r") == header else body
+    is_header = signature.named and first.rstrip(b"\r") == ",".join(signature.names).encode()
+    rows = rest if is_header and len(signature.names) == wanted.width else body
     if rows[:1] not in b"-+.,0123456789" or not rows or has_numeric_names(signature):
         return None
     grid = Grid.of(rows, ",")
-    if not (grid and grid.width == len(fields) and len(signature.inputs) in (1, len(fields))):
-        return None
-    matrix = grid.numbers(range(grid.width))
-    is_flat = signature.layout == "tensors" and signature.inputs[0].shape == () and grid.width == 1
-    return matrix[:, 0] if is_flat and matrix is not None else matrix
+    return grid.numbers(range(grid.width)) if grid and grid.width == wanted.width else None
 
 
 def has_numeric_names(signature: Signature) -> bool:
     """Then a first line of numbers may be a header, in another order."""
-    return any(field.name[:1].isdigit() for field in signature.inputs)
+    return bool(re.search(r"\n\d", "\n".join(("", *signature.names))))
 
 
 def _flat_fields(signature: Signature) -> list[Field]:
