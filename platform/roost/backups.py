@@ -168,6 +168,10 @@ def _sound_members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
         if room < 0:
             raise invalid(f"The backup holds more than fits in {artifacts.scratch_root().parent}.")
         members.append(member)
+    # tarfile takes a file that is cut between two members for one that has ended.
+    archive.fileobj.seek(archive.offset)
+    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("it ends too soon")
     return members
 
 

@@ -1,5 +1,6 @@
 """A backup that was tampered with is refused before anything is written."""
 
+import gzip
 import io
 import shutil
 import tarfile
@@ -64,3 +65,10 @@ def test_damaged_compression(refusal):
     rows = "tables/a", str(list(range(50_000))).encode(), {}
     for damage in (lambda content: content[:-20_000], lambda c: c[:30_000] + b"\xff" * 50_000):
         assert "not a whole backup" in refusal(rows, damage=damage)
+
+
+def test_a_cut_between_two_members(refusal):
+    def cut(content):
+        return gzip.decompress(content)[: 2 * tarfile.BLOCKSIZE]
+
+    assert "ends too soon" in refusal(("store/staging/b/a", b"x", {}), damage=cut)
