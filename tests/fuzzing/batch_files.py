@@ -42,7 +42,7 @@ BATCH_CSV = Target(
     partial(_check, csv, [*((m, Shaping()) for m in ("floats", "mixed", "dated")), _KEYED]),
     CSV_FILES,
     CSV_WORDS,
-    findings=[b"a,b,c\n1,2,\n3,4,NA\n", b"a,b\n2024-02-29,true\n\xef\xbb\xbf"],
+    findings=[b"a\n\n202\n", b"a,b,c\n1,2,\n3,4,NA\n", b"a,b\n2024-02-29,true\n\xef\xbb\xbf"],
     seeded_runs=100,
 )
 
@@ -50,4 +50,5 @@ BATCH_JSONL = Target(
     partial(_check, jsonl, [("floats", Shaping()), _KEYED]),
     [b'[1, 2, NaN]\r\n\n{"a": 1, "b": "\\u00e9"}\nbad\n"a"', b'\xef\xbb\xbf{"a": [1e9], "c": 2}\n'],
     rb'[ ] { } " , : \ud800 NaN 1e999 null'.split(),
+    findings=[b"2\0", b"[1]\n\xef\xbb\xbf[2]", b"[" * 600 + b"NaN" + b"]" * 600],
 )

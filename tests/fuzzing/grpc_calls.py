@@ -99,6 +99,7 @@ GRPC_FRAMES = Target(
         _call(1, f"{_VERTEX}ModelService/GetModel", b"\n\tprojects/", **{"grpc-timeout": "9H"}),
     ],
     [*_CONTROLS, *(bytes([number]) for number in (0, 1, 2, 4, 8, 9, 0x20, 0x3F, 0x80, 0xBE))],
+    findings=[_frame(http2.HEADERS, http2.END_HEADERS, 1, b"\xff" * 9)],
     seeded_runs=150,
 )
 

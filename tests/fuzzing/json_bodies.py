@@ -67,7 +67,10 @@ VERTEX = Target(
         {"instances": _ROWS[5], "signature_name": "two"},
     ),
     [*_NAMES, b"instances", b"signature_name"],
-    findings=_bodies(*({"instances": each} for each in _DEEP)),
+    findings=[
+        *_bodies(*({"instances": each} for each in _DEEP)),
+        b'{"instances": [[1, 2, 3]], "instances": [[4, 5, 6]]}',
+    ],
 )
 
 TFSERVING = Target(

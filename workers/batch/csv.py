@@ -159,6 +159,8 @@ class Table(rows.Chunk):
             included = [at for name in shaping.included_fields if (at := places[name]) is not None]
             kept = [at for at in range(len(header or ())) if at not in places.values()]
             self._columns = included or kept
+            if not any((header or [""])[at] for at in self._columns):
+                raise BadRequest("The CSV has no column but those that the job leaves out")
         self.faults = {}
         self._instances: dict[int, Any] = {}
         if sheet.lines:

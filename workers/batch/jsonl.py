@@ -24,6 +24,7 @@ _OTHER_FORMATS = {
     rb"(\xef\xbb\xbf)?\s*[\[{]\s*\n": "one indented JSON value",
 }
 
+_MARK = b"\xef\xbb\xbf"
 _check = msgspec.json.Decoder(msgspec.Raw).decode
 _fields_in = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -56,7 +57,8 @@ def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
         line = piece.first_line
         while block := content.read(min(CHUNK_BYTES, piece.stop - content.tell())):
             block += b"" if block.endswith(b"\n") else _rest_of_line(content, piece.uri)
-            lines = block.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+            # Files that were joined end to end have a byte-order mark in the middle too.
+            lines = block.removeprefix(_MARK).replace(b"\n" + _MARK, b"\n").split(b"\n")
             yield Lines(lines, line, piece.uri, batch.shaping)
             line += len(lines) - 1
 
@@ -83,7 +85,8 @@ class Lines(rows.Chunk):
             line.decode()
             _check(line)
         except (RecursionError, ValueError):  # Bare NaN is an instance, to be echoed strictly.
-            self._labels[row] = rows.label("instance", _strictly(json_text.parse(line)))
+            self._labels[row] = rows.label("instance", _strictly(parsed := json_text.parse(line)))
+            line = rows.to_json(parsed)  # It may have been UTF-16, which cannot join other lines.
         else:
             self._labels[row] = b'{"instance":' + line.replace(b"\r", b"")
         return line
@@ -136,4 +139,7 @@ class Lines(rows.Chunk):
 
 
 def _strictly(value: Any) -> bytes:
-    return rows.to_json(to_json_values(value))
+    try:
+        return rows.to_json(to_json_values(value))
+    except RecursionError:
+        raise BadRequest("The line is nested too deeply") from None

@@ -76,6 +76,8 @@ class _Reading:
         if type(node) is simdjson.Object:
             if len(keys := list(node)) > 256:
                 raise ValueError("Each key would be searched for")
+            if len({*keys}) < len(keys):
+                raise ValueError("Of a repeated key it would find the first, and others the last")
             return {key: self.read(node[key]) for key in keys}
         if type(node) is not simdjson.Array:
             self._brackets += node.count("[") if type(node) is str else 0

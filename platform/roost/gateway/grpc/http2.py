@@ -248,8 +248,8 @@ class Connection(asyncio.Protocol):
     def _on_head(self, flags: int, number: int, block: bytes) -> None:
         try:
             head = self._heads[block]  # Even if it is of no use, since it changes the table.
-        except HPACKError as error:
-            raise Broken(Fault.COMPRESSION, f"The headers cannot be read: {error}") from None
+        except HPACKError:  # Its words may hold an address in memory.
+            raise Broken(Fault.COMPRESSION, "The headers are not sound HPACK.") from None
         if not number % 2:
             raise Broken(Fault.PROTOCOL, "A client's streams have odd numbers.")
         if number > self.last_stream:

@@ -86,7 +86,7 @@ def _target(endpoint: str, verb: str, headers: RequestHeaders) -> Target:
     named = headers.get(ENDPOINT_HEADER, b"").decode("latin-1")
     if named and not endpoint:
         return Target(named, verb)
-    if (target := _named(endpoint, verb)) is None:
+    if (target := _named(endpoint[:300], verb)) is None:  # The cache keeps what it is given.
         raise invalid(f"{endpoint[:200]!r} is not projects/P/locations/L/endpoints/ENDPOINT.")
     if named not in ("", target.endpoint_id):
         raise invalid(f"{ENDPOINT_HEADER.decode()} names another endpoint than the request does.")
@@ -95,7 +95,7 @@ def _target(endpoint: str, verb: str, headers: RequestHeaders) -> Target:
 
 @lru_cache(maxsize=1024)
 def _named(endpoint: str, verb: str) -> Target | None:
-    target = parse_target(f"/v1/{endpoint[:300]}:predict".encode(), "POST")
+    target = parse_target(f"/v1/{endpoint}:predict".encode(), "POST")
     return (
         target._replace(verb=verb, errors=Errors.TEXT)
         if target and target.name == endpoint
