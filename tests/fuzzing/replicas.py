@@ -11,7 +11,8 @@ from workers.dialects.base import Answered
 from workers.dialects.choosing import dialect_for
 from workers.errors import BadRequest
 from workers.link import CallHead
-from workers.replica.batching import Batcher, Failure, Job
+from workers.replica.batching import Batcher
+from workers.replica.jobs import Failure, Job
 from workers.runtimes.base import Runtime
 from workers.signature import Field, Signature, SignatureDef, Tensor
 from workers.tensors import count_rows

@@ -8,8 +8,8 @@ import numpy as np
 
 from workers.explain.spec import Spec, read
 from workers.explain.turns import finish
-from workers.replica.batching import Failure
 from workers.replica.explaining import Explanations
+from workers.replica.jobs import Failure
 from workers.replica.samples import answered_sample
 
 

@@ -21,8 +21,9 @@ from workers.dialects.choosing import dialect_for
 from workers.errors import BadRequest
 from workers.link import CallHead
 from workers.node.survey import survey
-from workers.replica.batching import Batcher, Failure, Job
-from workers.replica.inspection import settle_signature
+from workers.replica.batching import Batcher
+from workers.replica.jobs import Failure, Job
+from workers.replica.settling import settle_signature
 from workers.runtimes.plan import runtime_of
 from workers.signature import Declaration
 

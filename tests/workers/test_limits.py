@@ -27,7 +27,7 @@ from workers.errors import BadRequest, Unservable
 from workers.link import ERROR, HEADER, REPLY, REQUEST
 from workers.node import children, environments, importing, slots
 from workers.orders import Cut, ReadParquet, Ready
-from workers.replica import batching, examples, saved_models, server
+from workers.replica import examples, jobs, saved_models, server
 from workers.servers import upstream
 from workers.signature import Declaration, Field
 
@@ -210,7 +210,7 @@ def test_eight_explanations_take_turns_and_the_rest_wait(monkeypatch):
         begun.add(body)
         for _ in range(3):
             widths.append(len(begun - ended))
-            time.sleep(batching.LEAST_TURN_S)
+            time.sleep(jobs.LEAST_TURN_S)
             yield
         ended.add(body)
         return body

@@ -12,7 +12,8 @@ from workers.errors import BadRequest, Unservable, summarise
 from workers.explain.explainer import Explainer
 from workers.explain.spec import Spec
 from workers.explain.turns import Turns
-from workers.replica.batching import Batcher, Failure, Job, Result
+from workers.replica.batching import Batcher
+from workers.replica.jobs import Failure, Job, Result
 from workers.runtimes.base import Runtime
 from workers.tensors import Tensors, as_batch, count_rows
 

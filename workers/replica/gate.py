@@ -14,7 +14,8 @@ from workers.dialects.choosing import dialect_for
 from workers.dialects.values import NON_FINITE
 from workers.errors import BadRequest, Unservable
 from workers.link import CallHead
-from workers.replica.batching import Batcher, Failure, Job
+from workers.replica.batching import Batcher
+from workers.replica.jobs import Failure, Job
 from workers.runtimes.base import Runtime
 
 EXAMPLES_FILE = ".examples.json"

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 
-from workers.replica.batching import Job
+from workers.replica.jobs import Job
 
 BATCH_SHARE = 1 / 8
 QUEUE_SHARE = 1 / 2

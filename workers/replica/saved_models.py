@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from workers.dialects.choosing import dialect_for
 from workers.errors import BadRequest, Unservable, summarise
 from workers.link import CallHead
-from workers.replica.batching import Batcher, Failure, Job
+from workers.replica.batching import Batcher
 from workers.replica.completing import rows_are_independent
+from workers.replica.jobs import Failure, Job
 from workers.replica.samples import made_up
 from workers.runtimes.base import Runtime
 from workers.signature import Signature, SignatureDef, row_fields

@@ -28,7 +28,8 @@ from workers.link import (
 )
 from workers.orders import Ready, Report, Serve
 from workers.polling import Wait
-from workers.replica.batching import Batcher, Chunk, Failure, Job, LongJob, Result, media_type_of
+from workers.replica.batching import Batcher
+from workers.replica.jobs import Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
 from workers.replica.pace import QUICK_S, Pace

@@ -10,8 +10,9 @@ from workers.dialects import json_text
 from workers.dialects.base import Answered, Served
 from workers.link import ERROR, REPLY, CallHead
 from workers.orders import Serve
-from workers.replica.batching import Batcher, Failure, Job, LongJob, Result, media_type_of
+from workers.replica.batching import Batcher
 from workers.replica.explaining import Explanations
+from workers.replica.jobs import Failure, Job, LongJob, Result, media_type_of
 from workers.replica.loading import dialects_of
 from workers.runtimes.predictor import PredictorRuntime
 from workers.servers.upstream import CANCELLED, Ending

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from tests.support.graphs import save_perceptron
 from tests.support.models import ask, call, compiled, load, load_model, people, records, table
 from workers.dialects.arrays import LONG_BYTES
-from workers.replica.batching import Failure
+from workers.replica.jobs import Failure
 from workers.runtimes.base import Runtime
 from workers.signature import Signature, SignatureDef, Tensor
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from workers.dialects.vertex import VertexDialect
 from workers.replica import batching
-from workers.replica.batching import MERGE_ROWS, SLICE_ROWS, Batcher, Failure, Job
+from workers.replica.batching import MERGE_ROWS, SLICE_ROWS, Batcher
+from workers.replica.jobs import Failure, Job
 from workers.runtimes.base import Runtime
 from workers.signature import Field, Signature
 

@@ -31,10 +31,8 @@ _DOES: dict[str | None, str] = {
 }
 
 
-def dialect_for(signature: Signature, head: CallHead, served: Served) -> Dialect | None:
-    """None for a verb that any model has, which a text model answers in tensors."""
-    if (by_task := _BY_VERB.get(head.verb)) is None:
-        return None
+def dialect_for(signature: Signature, head: CallHead, served: Served) -> Dialect:
+    by_task = _BY_VERB[head.verb]
     if signature.task not in by_task:
         wanted = " or ".join(map(_DOES.__getitem__, by_task))
         own = _DOES[signature.task] if signature.task else "is not a text model: call :predict"
