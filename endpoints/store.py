@@ -38,6 +38,9 @@ def opened(url: str) -> Iterator[tuple[Any, str]]:
 
 
 def prepare() -> None:
+    if is_local():  # Models and users' rows are no other account's to read.
+        Path(url_of()).mkdir(0o700, parents=True, exist_ok=True)
+        return
     with opened(url_of()) as (filesystem, root):
         filesystem.makedirs(root, exist_ok=True)
 
