@@ -9,7 +9,7 @@ import socket
 import stat
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -56,7 +56,9 @@ class ServerProcess:
         """It probes far more often than the spec says, so that a quick server starts quickly."""
         started = time.monotonic()
         if startup := self._server.spec.startup_probe:
-            time.sleep(startup.initial_delay_seconds)
+            while time.monotonic() - started < startup.initial_delay_seconds:
+                self._refuse_open_port()
+                self._pause(START_POLL_S)
             allowed_s = (
                 startup.initial_delay_seconds + startup.period_seconds * startup.failure_threshold
             )
@@ -66,8 +68,7 @@ class ServerProcess:
                 self._pause(START_POLL_S * (10 if startup.exec else 1))
         while not self._passes(self._health):
             self._pause(START_POLL_S * (10 if self._health.exec else 1))
-        if not (self._server.engine or self.variables.get(ANY_ADDRESS)):
-            _refuse_open_port(self._process.pid, self.port)
+        self._refuse_open_port()  # It may have begun to listen during the last probe.
 
     def watch_health(self, on_change: Callable[[bool], None]) -> None:
         """Report each change of health, until the server ends. Then raise Unservable."""
@@ -102,7 +103,19 @@ class ServerProcess:
         with suppress(subprocess.TimeoutExpired):
             raise Unservable(f"The server exited with status {self._process.wait(seconds)}.")
 
+    def _refuse_open_port(self) -> None:
+        """Without a container, such a server would answer the whole network with no key."""
+        if self._server.engine or self.variables.get(ANY_ADDRESS):
+            return
+        for host in _hosts_listened_on(self._process.pid, self.port):
+            if not ipaddress.ip_address(host).is_loopback:
+                raise Unservable(
+                    f"The server listens on {host}, where anyone could call it with no key. Make "
+                    f"it listen on 127.0.0.1, or give it the variable {ANY_ADDRESS}=1 in env."
+                )
+
     def _passes(self, probe: Probe) -> bool:
+        self._refuse_open_port()
         try:
             if probe.exec:
                 return self._succeeds(probe.exec.command, probe.timeout_seconds)
@@ -150,17 +163,14 @@ def _command_variables(python: str, threads: int) -> dict[str, str]:
     }
 
 
-def _refuse_open_port(pid: int, port: int) -> None:
-    """Without a container, such a server would answer the whole network with no key."""
+def _hosts_listened_on(pid: int, port: int) -> Iterator[str]:
+    """By a process and its descendants, any of which may end meanwhile."""
     with suppress(psutil.NoSuchProcess):
-        family = [server := psutil.Process(pid), *server.children(recursive=True)]
-        for each in (own for process in family for own in process.net_connections("tcp")):
-            host, own_port = each.laddr
-            if own_port == port and not each.raddr and not ipaddress.ip_address(host).is_loopback:
-                raise Unservable(
-                    f"The server listens on {host}, where anyone could call it with no key. Make "
-                    f"it listen on 127.0.0.1, or give it the variable {ANY_ADDRESS}=1 in env."
-                )
+        for process in [server := psutil.Process(pid), *server.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                for each in process.net_connections("tcp"):
+                    if each.status == psutil.CONN_LISTEN and each.laddr.port == port:
+                        yield each.laddr.ip
 
 
 def _claim_port(wanted: int, locks: Path) -> int:

@@ -297,8 +297,30 @@ def test_what_a_server_writes_stays_with_its_replica(roost, server_folder):
     assert state["files"] == ["toy_server.py"]
 
 
-def test_a_command_may_not_answer_the_network_without_a_key(roost, server_folder):
+NEVER = {"exec": {"command": ["false"]}}
+OPENS_LATER = """
+import os, socket, time
+port = int(os.environ["AIP_HTTP_PORT"])
+with socket.create_server(("127.0.0.1", port)):
+    time.sleep(1.5)
+with socket.create_server(("", port)):
+    time.sleep(600)
+"""
+
+
+def test_a_command_that_opens_its_port_later_is_ended(roost, server_folder):
+    probe = {"tcpSocket": {}, "periodSeconds": 1}
+    spec = {"command": ["python", "-c", OPENS_LATER], "healthProbe": probe}
+    endpoint = roost.serve(roost.upload(server_folder, containerSpec=spec))
+    eventually(lambda: "listens on 0.0.0.0" in roost.logs(endpoint))
+    roost.undeploy(endpoint, roost.deployed_model(endpoint)["id"])
+
+
+@pytest.mark.parametrize(
+    "probes", [{}, {"healthProbe": NEVER}, {"startupProbe": NEVER | {"initialDelaySeconds": 500}}]
+)
+def test_a_command_may_not_answer_the_network_without_a_key(roost, server_folder, probes):
     spec = {"command": ["python", "toy_server.py"], "env": [{"name": "TOY_HOST", "value": ""}]}
-    version = roost.upload(server_folder, containerSpec=spec)
+    version = roost.upload(server_folder, containerSpec=spec | probes)
     failed = roost.wait(roost.start_deploy(roost.create_endpoint(), version))
     assert "listens on 0.0.0.0" in failed["error"]["message"]
