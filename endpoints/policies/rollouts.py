@@ -22,6 +22,11 @@ whole."""
 LEAST_TO_CONDEMN = 20
 """The fewest replies that can fail a step. Fewer can differ widely by chance."""
 
+_UNCOMPARED = (
+    "None of its answers could be compared with the current model's. To judge it by errors and "
+    "latency alone, set --max-difference (maxDifference) to 1."
+)
+
 _CONFIDENCE = 2.58
 """Standard deviations, for 99%."""
 
@@ -127,6 +132,10 @@ def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verd
         lack = f"It has had {samples} of the {rules.min_samples} requests that a step needs."
     elif doubts:
         lack = f"{doubts[0].finding} That may yet be chance."
+    elif rules.min_samples and _is_blind(rules, step, tally):
+        lack = _UNCOMPARED
+        if samples >= LEAST_TO_CONDEMN and elapsed_s >= rules.step_seconds:
+            return Verdict.FAIL, lack
     else:
         is_early = elapsed_s < rules.step_seconds
         return (Verdict.WAIT, "All is well so far.") if is_early else (Verdict.PASS, "")
@@ -138,8 +147,13 @@ def judge(rules: Rules, step: int, tally: Tally, elapsed_s: float) -> tuple[Verd
 def is_untried(rules: Rules, step: int, tally: Tally) -> bool:
     """Whether a rollout that waits for no samples leaves its first step with too few to judge."""
     is_judged = rules.max_difference < 1
-    is_scant = _samples(rules, step, tally) < LEAST_TO_CONDEMN
+    is_scant = _samples(rules, step, tally) < LEAST_TO_CONDEMN or not tally.differences.replies
     return is_judged and step == 0 and not rules.min_samples and is_scant
+
+
+def _is_blind(rules: Rules, step: int, tally: Tally) -> bool:
+    """Whether answers are to be judged, and none has been. A later step follows one that had."""
+    return rules.max_difference < 1 and step == 0 and not tally.differences.replies
 
 
 def _samples(rules: Rules, step: int, tally: Tally) -> int:

@@ -24,7 +24,6 @@ UNATTENDED = Rules(min_samples=0)
 to judge by, the candidate need only take the same inputs."""
 
 State = Rollout.State
-_UNASKED = "It passed every step, with no request to compare its answers on."
 _INHERITED = (*DeployedModel.SCALING, "target_replicas", "machine_type", "memory_limit_mb")
 
 
@@ -159,7 +158,7 @@ def advance(rollout: Rollout) -> None:
                 _keep_evidence(fresh, Verdict.PASS)
                 _enter(fresh, fresh.step + 1)
             case Verdict.PASS, _:
-                _promote(fresh, "It passed every step." if _was_asked(fresh) else _UNASKED)
+                _promote(fresh, _how_it_passed(fresh))
 
 
 def _judge(rollout: Rollout) -> tuple[Verdict, str]:
@@ -188,9 +187,13 @@ def _step_seconds(rollout: Rollout) -> float:
     return (timezone.now() - (rollout.step_time or rollout.create_time)).total_seconds()
 
 
-def _was_asked(rollout: Rollout) -> bool:
+def _how_it_passed(rollout: Rollout) -> str:
     steps = [*rollout.evidence, step_so_far(rollout, Verdict.PASS)]
-    return any(step["candidate"]["requests"] or step["candidate"]["mirrored"] for step in steps)
+    if any(step["compared"] for step in steps):
+        return "It passed every step."
+    if any(step["candidate"]["requests"] or step["candidate"]["mirrored"] for step in steps):
+        return "It passed every step on errors and latency alone: no answers could be compared."
+    return "It passed every step, with no request to compare its answers on."
 
 
 def _interference(rollout: Rollout) -> str:

@@ -3,11 +3,12 @@
 import pytest
 
 from endpoints.models import AuditRecord, DeployedModel, Rollout, Version
+from endpoints.policies.differences import Differences
 from endpoints.policies.rollouts import Calls, Tally
 from endpoints.services import rollouts
 from tests.support.installation import PARENT
 
-GOOD = Tally(mirrored=Calls(30), sent=30)
+GOOD = Tally(mirrored=Calls(30), sent=30, differences=Differences(replies=30))
 BAD = Tally(mirrored=Calls(30, 30), sent=30, last_error="boom")
 
 
@@ -208,3 +209,10 @@ def test_every_change_is_on_record(api):
     assert len({record["action"] for record in records}) == len(changes) + 5
     (update,) = (record for record in records if record["action"] == "UpdateEndpoint")
     assert update["detail"] == {"public": True, "before": {"public": False}}
+
+
+def test_a_promotion_says_if_no_answers_were_compared(api):
+    name = start(api, steps=[0], maxDifference=1)
+    report(api, Tally(mirrored=Calls(30), sent=30))
+    found = api("GET", name)
+    assert (found["state"], "errors and latency alone" in found["reason"]) == ("PROMOTED", True)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from endpoints.policies.differences import Differences, predictions_in
-from endpoints.policies.rollouts import Calls, Rules, Tally, Verdict, judge, split_at
+from endpoints.policies.rollouts import Calls, Rules, Tally, Verdict, is_untried, judge, split_at
 from endpoints.policies.signatures import breaking_change
 from tests.support.strategies import json_values
 
@@ -96,8 +96,18 @@ def test_each_target_is_held_to_its_own_scale():
 )
 def test_errors_latency_and_samples(tally, elapsed_s, expected, words):
     tally.sent += tally.mirrored.count
-    found, reason = judge(Rules(), 0, tally, elapsed_s)
+    found, reason = judge(Rules(max_difference=1), 0, tally, elapsed_s)
     assert (found, words in reason) == (expected, True)
+
+
+@pytest.mark.parametrize("tally", [Tally(current=Calls(30)), Tally(mirrored=Calls(30), sent=30)])
+def test_answers_that_cannot_be_compared_pass_only_if_nobody_asked_for_that(tally):
+    assert judge(Rules(), 0, tally, 9)[0] is Verdict.WAIT
+    found, reason = judge(Rules(), 0, tally, 10)
+    assert (found, "--max-difference" in reason) == (Verdict.FAIL, True)
+    assert judge(Rules(max_difference=1), 0, tally, 10)[0] is Verdict.PASS
+    assert judge(unattended := Rules(min_samples=0), 0, tally, 10)[0] is Verdict.PASS
+    assert is_untried(unattended, 0, tally)
 
 
 def test_each_tensor_of_a_reply_is_an_output_of_its_own():
