@@ -40,7 +40,7 @@ services:
     command: [control, --host=0.0.0.0, --port=8600]
     healthcheck:
       <<: *check
-      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8600/openapi.json')"]
+      test: [CMD, python, -c, "import ssl, urllib.request as u; u.urlopen('https://127.0.0.1:8600/openapi.json', context=ssl._create_unverified_context())"]
 
   worker:
     <<: *roost

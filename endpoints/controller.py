@@ -41,10 +41,10 @@ T = TypeVar("T", Operation, Rollout)
 class Controller(Follower):
     """Every control process has one, and only the one that holds the lease acts."""
 
-    def __init__(self, name: str, address: str) -> None:
+    def __init__(self, name: str, address: str, certificate: str = "") -> None:
         super().__init__()
         self.is_leading = False
-        self._name, self._address = name, address
+        self._name, self._address, self._certificate = name, address, certificate
         self._heartbeat = Every(revisions.HEARTBEAT_S)
         self._last_beat = 0.0
         self._workers: list[Worker] = []
@@ -87,7 +87,7 @@ class Controller(Follower):
         return time.monotonic() < self._patient_until
 
     def _beat(self) -> None:
-        fleet.report_control(self._name, self._address)
+        fleet.report_control(self._name, self._address, self._certificate)
         self.is_leading = fleet.hold_lease(LEASE, self._name)
         now = time.monotonic()
         if now - self._last_beat > revisions.SILENCE.total_seconds() / 2:

@@ -24,6 +24,8 @@ class Gateway(models.Model):
 class Control(models.Model):
     name = models.CharField(unique=True, max_length=255)
     address = models.TextField()
+    certificate = models.TextField(blank=True, default="")
+    """The only one that gateways trust there. It is new at each start. A Unix socket has none."""
     seen_time = models.DateTimeField()
 
 
@@ -35,7 +37,9 @@ class Worker(models.Model):
     door = models.TextField(blank=True)
     """Where gateways reach its replicas. Empty once it has stopped."""
     token = models.CharField(max_length=64, blank=True)
-    """What gateways must say at the door. It is new at each start."""
+    """What gateways must know at the door. It is new at each start."""
+    door_key = models.TextField(blank=True, default="")
+    """A certificate and its key, which both ends of a link over TCP must hold. It is as new."""
     warm = models.BooleanField(default=False)
     """Whether its warm parent is ready to fork."""
     drained = models.BooleanField(default=False)

@@ -49,11 +49,11 @@ def forget_gateway(name: str) -> None:
     Gateway.objects.filter(name=name).delete()
 
 
-def report_control(name: str, address: str) -> None:
-    if not Control.objects.filter(name=name, address=address).update(seen_time=Now()):
+def report_control(name: str, address: str, certificate: str) -> None:
+    values = {"address": address, "certificate": certificate}
+    if not Control.objects.filter(name=name, **values).update(seen_time=Now()):
         with revisions.change():
-            values = {"address": address, "seen_time": Now()}
-            Control.objects.update_or_create(name=name, defaults=values)
+            Control.objects.update_or_create(name=name, defaults=values | {"seen_time": Now()})
 
 
 def forget_control(name: str) -> None:
@@ -61,10 +61,15 @@ def forget_control(name: str) -> None:
     Control.objects.filter(name=name).delete()
 
 
-def register_worker(name: str, cores: int, memory_mb: int, door: str) -> Worker:
+def register_worker(name: str, cores: int, memory_mb: int, door: str, door_key: str = "") -> Worker:
     """A worker that starts has no processes and no imports, whatever its last life reported."""
     values = {"cores": cores, "memory_mb": memory_mb, "door": door, "seen_time": Now()}
-    values |= {"token": secrets.token_hex(16), "warm": False, "leaving": False}
+    values |= {
+        "token": secrets.token_hex(16),
+        "door_key": door_key,
+        "warm": False,
+        "leaving": False,
+    }
     with revisions.change():
         worker, _ = Worker.objects.update_or_create(name=name, defaults=values)
         _release(worker)

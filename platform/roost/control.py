@@ -4,6 +4,7 @@ import signal
 import socket
 from contextlib import suppress
 from importlib import import_module
+from tempfile import NamedTemporaryFile
 
 import uvicorn
 from django.conf import settings
@@ -19,8 +20,6 @@ SHUTDOWN_S = 2
 def run(name: str, listener: socket.socket, address: str) -> None:
     import_module("roost.celery")
     import_module(settings.ROOT_URLCONF)  # Now, and not during the first call.
-    (controller := Controller(name, address)).start()
-    Housekeeper(controller).start()
     config = uvicorn.Config(
         get_asgi_application(),
         lifespan="off",
@@ -32,6 +31,9 @@ def run(name: str, listener: socket.socket, address: str) -> None:
         proxy_headers=False,
         timeout_graceful_shutdown=SHUTDOWN_S,
     )
+    certificate = "" if listener.family == socket.AF_UNIX else _encrypt(config)
+    (controller := Controller(name, address, certificate)).start()
+    Housekeeper(controller).start()
     # uvicorn raises the signal that stopped it again, which would end the process at once.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
@@ -39,3 +41,15 @@ def run(name: str, listener: socket.socket, address: str) -> None:
     controller.finish()
     with suppress(DatabaseError):  # Another control may then take the lease at once.
         fleet.forget_control(name)
+
+
+def _encrypt(config: uvicorn.Config) -> str:
+    """Have it speak TLS. Returns the certificate that gateways are to trust."""
+    from roost import tls
+
+    certificate, key = tls.throwaway("Roost control")
+    with NamedTemporaryFile("w") as file:  # `ssl` reads keys only from files.
+        print(certificate + key, file=file, flush=True)
+        config.ssl_certfile = file.name
+        config.load()
+    return certificate

@@ -5,12 +5,25 @@ import hashlib
 import ipaddress
 import socket
 from pathlib import Path
+from typing import NamedTuple
 
 from click import ClickException
 
 BACKLOG = 4096
 GRPC_PORT = 8500
 EVERYWHERE = ("0.0.0.0", "::", "")
+
+
+class Peer(NamedTuple):
+    """A control or a worker's door, as a gateway reaches it."""
+
+    address: str
+    pem: str
+    """What TLS with it needs: a control's certificate, or a worker's door key."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.address.startswith("/")
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:
@@ -68,11 +81,11 @@ def listen_locally(folder: Path, name: str) -> tuple[socket.socket, str]:
 
 
 def refuse_if_public(host: str) -> None:
-    """What crosses between a cluster's hosts is not encrypted."""
+    """Only gateways have any business at a control's or a worker's port."""
     if ipaddress.ip_address(host).is_global:
         raise ClickException(
-            f"Gateways would reach this host at {host}, a public address, and send it keys and "
-            "rows unencrypted. Name its address on a network that you trust with --advertise."
+            f"Gateways would reach this host at {host}, a public address, where anyone could "
+            "connect. Name its address on a private network, or this one, with --advertise."
         )
 
 

@@ -1,4 +1,4 @@
-"""A local certificate authority, and the gateway's certificates."""
+"""A local certificate authority, the gateway's certificates, and those of a cluster's hosts."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -40,6 +40,18 @@ def issue(folder: Path, host: str) -> None:
     write_private(folder / "server.pem", _to_pem(certificate, key))
     trusted = authority, _for_grpc(folder, list(map(_name, hosts)))
     write_private(folder / "ca.pem", b"".join(each.public_bytes(_PEM) for each in trusted))
+
+
+def throwaway(subject: str) -> tuple[str, str]:
+    """A certificate that vouches for itself alone, and its key, for one life of one process."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _draft(subject, key, AUTHORITY_LIFE)
+        .issuer_name(_subject(subject))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    return certificate.public_bytes(_PEM).decode(), _key_to_pem(key).decode()
 
 
 def _for_grpc(folder: Path, names: list[x509.GeneralName]) -> x509.Certificate:
@@ -112,5 +124,9 @@ def _name(host: str, as_range: bool = False) -> x509.GeneralName:
 
 
 def _to_pem(certificate: x509.Certificate, key: Key) -> bytes:
+    return certificate.public_bytes(_PEM) + _key_to_pem(key)
+
+
+def _key_to_pem(key: Key) -> bytes:
     unencrypted = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return certificate.public_bytes(_PEM) + key.private_bytes(_PEM, *unencrypted)
+    return key.private_bytes(_PEM, *unencrypted)

@@ -1,6 +1,7 @@
 """The worker process: a Celery worker with the supervisor as one of its steps."""
 
 import os
+import socket
 import warnings
 from importlib import import_module
 
@@ -17,7 +18,7 @@ def run(offer: Offer) -> None:
         "ignore", SecurityWarning
     )  # About root and pickled messages; ours are JSON.
     import_module("workers.node.tasks")
-    app.supervisor = Supervisor(offer)
+    app.supervisor = Supervisor(offer, _door_key(offer.listener))
     app.steps["worker"].add(SupervisorStep)
     app.Worker(
         hostname=f"roost@{offer.name}",
@@ -30,3 +31,11 @@ def run(offer: Offer) -> None:
         redirect_stdouts=False,
         quiet=True,
     ).start()
+
+
+def _door_key(listener: socket.socket) -> str:
+    if listener.family == socket.AF_UNIX:
+        return ""
+    from roost import tls
+
+    return "".join(tls.throwaway("Roost worker"))

@@ -19,6 +19,7 @@ from tests.support.cluster import IS_POSSIBLE, PROJECT, Cluster, compose_config
 from tests.support.installation import PARENT, Installation
 from tests.support.waiting import eventually
 from tests.support.wire import steady_load
+from workers.knocking import CHALLENGE_BYTES
 
 pytestmark = pytest.mark.skipif(
     not IS_POSSIBLE and not os.environ.get("CI"), reason="needs root, and what .ci/run installs"
@@ -104,8 +105,8 @@ def test_a_door_opens_only_to_its_token_and_the_store_only_to_its_key(cluster):
     for line in (b"wrong 1\n", b" 1\n", b"x" * 500):
         with socket.create_connection((cluster.hosts["worker-1"].address, 8700), 5) as connection:
             connection.sendall(line)
-            with suppress(ConnectionResetError):
-                assert connection.recv(100) == b""
+            with suppress(ConnectionResetError), connection.makefile("rb") as heard:
+                assert len(heard.read()) == CHALLENGE_BYTES
     bucket = f"http://{cluster.hosts['store'].address}:8333/roost"
     assert httpx.get(bucket, trust_env=False).status_code == 403
 

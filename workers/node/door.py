@@ -2,10 +2,12 @@
 
 A gateway says one line, the worker's token and a replica's number. The connection itself then goes
 to that replica, which is woken if need be. So the worker is on no request's path, and a replica
-neither listens on the network nor knows the token.
+neither listens on the network nor knows the token. Over TCP the line has only a proof of the token,
+as `workers/knocking.py` tells.
 """
 
 import hmac
+import secrets
 import selectors
 import socket
 import threading
@@ -14,9 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
+from workers.knocking import CHALLENGE_BYTES, LINE_BYTES, proof
 from workers.link import WATCH, keep_alive
 
-MAX_LINE_BYTES = 128
 MAX_STRANGERS = 1024
 PATIENCE_S = 5.0
 """How long a connection has to say its line. Until it does, it is a stranger."""
@@ -28,11 +30,11 @@ class Door(threading.Thread):
     ) -> None:
         super().__init__(name="Door", daemon=True)
         self._listener = listener
-        self._token = token.encode()
+        self._token = token
         self._admit = admit
         self._selector = selectors.DefaultSelector()
-        self._strangers: dict[socket.socket, tuple[float, bytes]] = {}
-        """Oldest first, with when each came and what it has said."""
+        self._strangers: dict[socket.socket, tuple[float, bytes, bytes]] = {}
+        """Oldest first, with when each came, its challenge, and what it has said."""
 
     def run(self) -> None:
         self._listener.setblocking(False)
@@ -44,7 +46,7 @@ class Door(threading.Thread):
                     self._accept()
                 else:
                     self._hear(connection)
-            for connection, (came, _) in list(self._strangers.items()):
+            for connection, (came, *_) in list(self._strangers.items()):
                 if len(self._strangers) > MAX_STRANGERS or time.monotonic() - came > PATIENCE_S:
                     self._let_go(connection).close()
 
@@ -55,25 +57,30 @@ class Door(threading.Thread):
             time.sleep(0.01)
             return
         connection.setblocking(False)
-        with suppress(OSError):
-            keep_alive(connection)
-        self._strangers[connection] = time.monotonic(), b""
+        challenge = b""
+        if connection.family != socket.AF_UNIX:
+            challenge = secrets.token_bytes(CHALLENGE_BYTES)
+            with suppress(OSError):
+                keep_alive(connection)
+                connection.send(challenge)
+        self._strangers[connection] = time.monotonic(), challenge, b""
         self._selector.register(connection, selectors.EVENT_READ)
 
     def _hear(self, connection: socket.socket) -> None:
+        came, challenge, said = self._strangers.get(connection, (0, b"", b""))
         try:
-            data = connection.recv(MAX_LINE_BYTES)
+            data = connection.recv(LINE_BYTES - len(said))
         except OSError:
             data = b""
         if not data or connection not in self._strangers:
             self._let_go(connection).close()
             return
-        came, said = self._strangers[connection]
-        if not (said := said + data).endswith(b"\n") and len(said) < MAX_LINE_BYTES:
-            self._strangers[connection] = came, said
+        if not (said := said + data).endswith(b"\n") and len(said) < LINE_BYTES:
+            self._strangers[connection] = came, challenge, said
             return
         token, _, wanted = said.strip().partition(b" ")
-        is_gateway = hmac.compare_digest(token, self._token)
+        expected = proof(self._token, challenge, wanted) if challenge else self._token.encode()
+        is_gateway = hmac.compare_digest(token, expected)
         if is_gateway and wanted == WATCH.encode():
             del self._strangers[connection]  # It stays open, to show the gateway that we live.
         elif is_gateway and wanted.isdigit():

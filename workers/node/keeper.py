@@ -25,6 +25,7 @@ class Keeper(Routine):
     ) -> None:
         super().__init__()
         self.warm_parent = warm_parent
+        self.door_key = worker.door_key
         self.on_change: Callable[[], None] = self.bell.set
         self._worker = worker
         self._on_news = on_news

@@ -14,11 +14,12 @@ from endpoints.background import Every
 from endpoints.models import LogLine, Replica
 from endpoints.policies import restarts, scaling
 from endpoints.policies.placement import State
+from workers import knocking
 from workers.errors import BadRequest, Unservable
 from workers.link import hand_over
 from workers.node import capacity, launching
-from workers.node.children import Child, Python, WarmParent
-from workers.orders import Failed, Ready, Unwell
+from workers.node.children import Child, Launch, Python, WarmParent
+from workers.orders import Failed, Ready, Serve, Unwell
 
 LOAD_TIMEOUT_S = 600
 DRAIN_GRACE_S = 5
@@ -42,6 +43,7 @@ class Host(Protocol):
     """What a slot needs of its worker."""
 
     warm_parent: WarmParent
+    door_key: str
     on_change: Callable[[], None]
 
     def threads(self, slot: "Slot") -> int: ...
@@ -165,12 +167,22 @@ class Slot:
                 self._scratch,
                 self._host.warm_parent,
             )
-            self._address, self.child = order.address, Child(order, launch, self._host.on_change)
+            self._address, self.child = order.address, self._launch(order, launch)
             self.status["state"] = State.STARTING
         except (BadRequest, Unservable) as error:
             self._fail(Failed(str(error)), lasted_s=0)
         except OSError as error:
             self._fail(Failed(f"The model's process could not be started ({error})."), lasted_s=0)
+
+    def _launch(self, order: Serve, launch: Launch) -> Child:
+        if self._host.door_key:  # `ssl` reads keys only from files.
+            (path := knocking.key_file(order.address)).touch(0o600)
+            path.write_text(self._host.door_key)
+        try:
+            return Child(order, launch, self._host.on_change)
+        except OSError:
+            knocking.key_file(order.address).unlink(missing_ok=True)
+            raise
 
     def _python(self) -> Python | None:
         """None while its files are being fetched or its environment built."""
@@ -286,6 +298,7 @@ class Slot:
         self.child, self._kill_at, self._handed, self._cpu_s = None, None, 0, 0
         self.status["pid"] = None
         Path(self._address).unlink(missing_ok=True)
+        knocking.key_file(self._address).unlink(missing_ok=True)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _fail(self, failure: Failed, lasted_s: float) -> None:

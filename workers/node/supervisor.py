@@ -38,10 +38,12 @@ class Offer(NamedTuple):
 class Supervisor(Follower):
     """The worker's one voice in the database: it reads what to run, and reports how that goes."""
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, door_key: str) -> None:
         super().__init__()
         self.warm_parent = WarmParent()
-        self.worker = fleet.register_worker(offer.name, offer.cores, offer.memory_mb, offer.address)
+        self.worker = fleet.register_worker(
+            offer.name, offer.cores, offer.memory_mb, offer.address, door_key
+        )
         # What its replicas left, if its last life was cut short.
         shutil.rmtree(launching.scratch_of(self.worker.pk), ignore_errors=True)
         self.import_places = threading.Semaphore(CONCURRENT_IMPORTS)

@@ -3,9 +3,12 @@
 import asyncio
 import signal
 import socket
+import ssl
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from workers import knocking
 from workers.link import HELLO, Link
 from workers.orders import Report, Vacant
 
@@ -41,6 +44,7 @@ class Listener:
     ) -> None:
         """Serve until told to stop, and then until each gateway has hung up."""
         self._loop = asyncio.get_running_loop()
+        self._key_file = knocking.key_file(address)
         stop = asyncio.Event()
         self._loop.add_signal_handler(signal.SIGTERM, stop.set)
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as hatch:
@@ -57,11 +61,19 @@ class Listener:
         for descriptor in socket.recv_fds(hatch, 1, 1)[1]:
             self._handed += 1
             (connection := socket.socket(fileno=descriptor)).set_inheritable(False)
-            task = self._loop.create_task(self._loop.connect_accepted_socket(new_link, connection))
+            task = self._loop.create_task(self._adopt(connection, new_link))
             self._adopting.add(task)
             task.add_done_callback(self._adopted)
 
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return knocking.context(self._key_file, is_replica=True)
+
+    async def _adopt(self, connection: socket.socket, new_link: Callable[[], Link]) -> None:
+        tls = None if connection.family == socket.AF_UNIX else self._tls
+        await self._loop.connect_accepted_socket(new_link, connection, ssl=tls)
+
     def _adopted(self, task: asyncio.Task[Any]) -> None:
         self._adopting.discard(task)
-        if not task.cancelled() and task.exception():  # Its gateway had gone.
+        if not task.cancelled() and task.exception():  # Its gateway had gone, or it was none.
             self._lose()

@@ -1,8 +1,10 @@
 """Passes everything that is not inference to control."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import httpcore
@@ -10,42 +12,54 @@ import httpcore
 from endpoints.errors import ApiError, Code
 from roost.gateway.http import RequestHeaders, Scope, Send
 from roost.gateway.passing import HOP_BY_HOP
-from roost.listeners import split_address
+from roost.listeners import Peer, split_address
 from workers.link import keep_alive
 
 MAX_CONNECTIONS = 256
 MAX_CONTROL_BODY_BYTES = 1 << 20
 CONNECT_S = 1.0
+HANDSHAKE_S = 3.0
 RESTART_S = 5.0
 """How long a call waits for a control when none answers."""
 
 _TIMEOUTS_S = {"pool": 5.0, "write": 60.0, "read": 600.0}
-_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
+_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, ssl.SSLError)
+
+
+@lru_cache(maxsize=64)
+def _trusting(certificate: str) -> ssl.SSLContext:
+    """That certificate alone, which names no host."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
+    if certificate:  # A row from before an upgrade has none, and nothing is trusted there.
+        context.load_verify_locations(cadata=certificate)
+    return context
 
 
 class _AnyControl(httpcore.AnyIOBackend):
     """Connects to the control that last answered, or else to another."""
 
     def __init__(self) -> None:
-        self.addresses: list[str] = []
+        self.peers: list[Peer] = []
 
     async def connect_tcp(self, *_: Any, **__: Any) -> httpcore.AsyncNetworkStream:
         with suppress(TimeoutError):
             async with asyncio.timeout(RESTART_S):
                 while True:
-                    for address in list(self.addresses):
+                    for peer in list(self.peers):
                         with suppress(*_FAILURES):
-                            return await self._connect(address)
+                            return await self._connect(peer)
                     await asyncio.sleep(0.05)
         raise httpcore.ConnectError
 
-    async def _connect(self, address: str) -> httpcore.AsyncNetworkStream:
-        if address.startswith("/"):
-            stream = await super().connect_unix_socket(address, CONNECT_S)
+    async def _connect(self, peer: Peer) -> httpcore.AsyncNetworkStream:
+        if peer.is_local:
+            stream = await super().connect_unix_socket(peer.address, CONNECT_S)
         else:
-            stream = await super().connect_tcp(*split_address(address), CONNECT_S)
+            stream = await super().connect_tcp(*split_address(peer.address), CONNECT_S)
             keep_alive(stream.get_extra_info("socket"))
-        self.addresses.sort(key=address.__ne__)
+            stream = await stream.start_tls(_trusting(peer.pem), timeout=HANDSHAKE_S)
+        self.peers.sort(key=peer.__ne__)
         return stream
 
 
@@ -59,8 +73,8 @@ class Relay:
             max_keepalive_connections=0,
         )
 
-    def use(self, addresses: Iterable[str]) -> None:
-        self._controls.addresses = list(addresses)
+    def use(self, controls: Iterable[Peer]) -> None:
+        self._controls.peers = list(controls)
 
     async def forward(self, scope: Scope, body: bytes | AsyncIterator[bytes], send: Send) -> None:
         headers = {name: value for name, value in scope["headers"] if name not in HOP_BY_HOP}

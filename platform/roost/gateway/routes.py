@@ -8,15 +8,26 @@ from django.db.models import QuerySet
 
 from endpoints import bells
 from endpoints.background import Every, Follower
-from endpoints.models import Alias, Control, DeployedModel, Endpoint, Gateway, Key, Replica, Rollout
+from endpoints.models import (
+    Alias,
+    Control,
+    DeployedModel,
+    Endpoint,
+    Gateway,
+    Key,
+    Replica,
+    Rollout,
+    Worker,
+)
 from endpoints.policies.access import Grant
 from endpoints.policies.placement import State
 from endpoints.policies.rollouts import Rules
 from endpoints.services import fleet, keys, revisions
+from roost.listeners import Peer
 
 
 class Place(NamedTuple):
-    door: str
+    door: Peer
     token: str
     replica: int
 
@@ -69,7 +80,7 @@ class Changes(NamedTuple):
     """None for one that is deleted."""
     grants: dict[str, Grant] | None
     """All of them, by the key's digest, if any has changed."""
-    controls: list[str]
+    controls: list[Peer]
     secret: str
     """What passes are signed with."""
 
@@ -93,7 +104,7 @@ class Reader:
         grants = None
         if Key.objects.filter(**changed).exists() or Key.objects.count() != self._keys:
             grants = {key.digest: key.grant for key in Key.objects.all()}
-        controls = list(Control.objects.order_by("-seen_time").values_list("address", flat=True))
+        controls = [Peer(c.address, c.certificate) for c in Control.objects.order_by("-seen_time")]
         self.revision, self._keys = revision, self._keys if grants is None else len(grants)
         self._endpoints = known - {pk for pk, row in endpoints.items() if row is None}
         return Changes(endpoints, grants, controls, keys.signing_secret())
@@ -136,11 +147,13 @@ def _deployed_rows(endpoints: QuerySet[Endpoint]) -> defaultdict[int, list[Deplo
     )
     places, available = defaultdict(set), set()
     routable = Replica.objects.filter(deployed_model__in=serving, retired_revision=None)
-    for deployed_pk, state, *place in routable.exclude(worker__door="").values_list(
-        "deployed_model", "state", "worker__door", "worker__token", "pk"
+    with_doors = Worker.objects.filter(pk__in=routable.values("worker")).exclude(door="")
+    doors = {worker.pk: (Peer(worker.door, worker.door_key), worker.token) for worker in with_doors}
+    for deployed_pk, state, worker_pk, pk in routable.filter(worker__in=doors).values_list(
+        "deployed_model", "state", "worker", "pk"
     ):
         if state != State.UNWELL:
-            places[deployed_pk].add(Place._make(place))
+            places[deployed_pk].add(Place(*doors[worker_pk], pk))
         if state in (State.READY, State.ASLEEP):
             available.add(deployed_pk)
 
