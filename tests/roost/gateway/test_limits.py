@@ -14,6 +14,7 @@ from roost.gateway import bodies, guarded, mirrors, passing, pools, relay, watch
 from roost.gateway.http import JSON, Ticket
 from roost.gateway.routes import RolloutRow
 from roost.gateway.targets import Target
+from roost.listeners import Peer
 from tests.support.gateway import ENDPOINT, KEY, gateway_here, request
 
 CHUNKED, GZIP = b"Transfer-Encoding: chunked", b"Content-Encoding: gzip"
@@ -177,7 +178,7 @@ def test_only_so_many_calls_are_open_to_control(monkeypatch, tmp_path_factory):
             writer.close()
 
         released, address = asyncio.Event(), str(tmp_path_factory.mktemp("c") / "s")
-        (relayed := relay.Relay()).use([address])
+        (relayed := relay.Relay()).use([Peer(address, "")])
         async with await asyncio.start_unix_server(answer, address):
             first = asyncio.create_task(relayed.ask("GET", "/", {}, b""))
             await asyncio.sleep(0.05)
