@@ -3,16 +3,19 @@
 import re
 import reprlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import lightgbm
+import numpy as np
 
 from workers.errors import Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.boosters import BoosterRuntime
 from workers.signature import Field, Signature
+
+SPLITS_ON = "exact midpoints"
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
@@ -90,6 +93,18 @@ def categories_of(model: Any) -> dict[int, list[Any] | None]:
         for code in re.findall(r"-?\d+", codes_seen[column])
     )
     return dict(zip(columns, lists, strict=True)) if fits else {}
+
+
+def splits_of(model: Any, most_trees: int) -> Iterator[tuple[int, float]]:
+    """The column and threshold of each split."""
+    text = booster_of(model).model_to_string(num_iteration=most_trees)
+    columns, thresholds = (
+        " ".join(re.findall(rf"^{key}=(.*)", text, re.MULTILINE)).split()
+        for key in ("split_feature", "threshold")
+    )
+    # It stores the number next above the midpoint.
+    midpoints = np.nextafter(np.array(thresholds, float), -np.inf)
+    return zip(map(int, columns), midpoints.tolist(), strict=True)
 
 
 def check_inside_pipeline(model: Any) -> None:

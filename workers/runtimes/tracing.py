@@ -9,16 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from workers.runtimes import precision, splits
 from workers.signature import Field
 
 Flow = list[int | None]
-"""For each column at some point, the input that it still is, or None for one that was derived."""
+"""For each column at some point, the input that it still is, or None for one that was derived.
+
+Numbers past the inputs' are the outputs of steps that work on each column and keep its precision.
+"""
 
 TEXT_READERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 _TAKE_ANYTHING = ("DummyClassifier", "DummyRegressor", "MissingIndicator")
 _KEEP_THE_DTYPE = ("_fit_dtype", "center_", "cluster_centers_", "components_", "scale_")
-"""Fitted attributes that are float32 only if the training data was."""
+"""Fitted attributes that are float32 only if the training data was.
+
+So is `coef_`, but a weighted sum has no split to cross, and its plan works in float64.
+"""
 
 _CENTRES = {"PCA": "mean_", "RobustScaler": "center_", "StandardScaler": "mean_"}
 
@@ -102,6 +109,7 @@ def trace(model: Any, width: int) -> list[Use]:
     uses = [Use() for _ in range(width)]
     tracer = _Tracer(uses)
     tracer.mark(tracer.follow(model, list(range(width))), "float64")
+    tracer.carry_precision_back()
     return uses
 
 
@@ -116,7 +124,38 @@ def _wrapped(model: Any) -> list[Any]:
 
 class _Tracer:
     def __init__(self, uses: list[Use]) -> None:
-        self._uses = uses
+        self._uses, self._width = list(uses), len(uses)
+        self._carriers: list[tuple[Any, Flow, Flow]] = []
+        """Steps that give float32 only if they were given it, with their inputs and outputs."""
+        self._splits: dict[int | None, dict[precision.Kind, set[float]]] = {}
+        """For each output of a `StandardScaler`, where trees split it."""
+
+    def carry_precision_back(self) -> None:
+        for step, inputs, outputs in reversed(self._carriers):
+            found = [
+                splits.behind(step, at, kind, np.array(sorted(thresholds)))
+                for at, column in enumerate(outputs)
+                for kind, thresholds in self._splits.get(column, {}).items()
+            ]
+            if any(use.narrow for (use,) in self._each(outputs)) or precision.shows_float32(found):
+                for (use,) in self._each(inputs):
+                    use.narrow = True
+
+    def _carry(self, step: Any, flow: Flow) -> Flow:
+        outputs: Flow = list(range(len(self._uses), len(self._uses) + len(flow)))
+        self._uses += [Use() for _ in flow]
+        self._carriers.append((step, flow, outputs))
+        if type(step).__name__ == "StandardScaler":
+            self._splits |= {column: {} for column in outputs}
+        return outputs
+
+    def _note_splits(self, model: Any, flow: Flow) -> None:
+        if self._splits.keys().isdisjoint(flow):
+            return
+        kind, thresholds = splits.thresholds_of(model, library_of(model))
+        for place, column in enumerate(flow):
+            if column in self._splits and place in thresholds:
+                self._splits[column].setdefault(kind, set()).update(thresholds[place])
 
     def _each(self, flow: Flow, *details: Sequence[Any]) -> Iterable[Any]:
         for column, *detail in zip(flow, *details, strict=False):
@@ -152,6 +191,7 @@ class _Tracer:
             for (use,) in self._each(flow):
                 use.opaque = True
             return []
+        self._note_splits(step, flow)
         if library != "sklearn":
             return self._booster(step, flow)
         if kind in ("ColumnTransformer", "FeatureUnion") or _wrapped(step):
@@ -171,7 +211,9 @@ class _Tracer:
         if (centres := getattr(step, _CENTRES.get(kind, ""), None)) is not None:
             for use, centre in self._each(flow, plain(centres)):
                 use.typical = centre if math.isfinite(centre) else use.typical
-        return self.mark(flow, "string" if kind in TEXT_READERS else "float64")
+        self.mark(flow, "string" if kind in TEXT_READERS else "float64")
+        carries = kind == "StandardScaler" or isinstance(function, np.ufunc)
+        return self._carry(step, flow) if carries else []
 
     def _branches(self, step: Any, flow: Flow) -> Flow:
         if type(step).__name__ != "ColumnTransformer":
@@ -208,7 +250,7 @@ class _Tracer:
     def _encoder(self, encoder: Any, flow: Flow) -> Flow:
         lenient = getattr(encoder, "handle_unknown", "") != "error"
         for at, categories in enumerate(encoder.categories_):
-            if at < len(flow) and (column := flow[at]) is not None:
+            if at < len(flow) and (column := flow[at]) is not None and column < self._width:
                 _learn_categories(self._uses[column], categories, lenient)
             elif categories.dtype == object and not isinstance(categories[0], str):
                 for use in self._uses:  # Some column made the whole matrix one of objects.

@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xgboost
 from msgspec.structs import replace
 
@@ -21,6 +23,7 @@ _WRAPPERS = {
 }
 _LABELLING = ("binary:hinge", "multi:softmax")
 """Objectives whose output is a class's number."""
+SPLITS_ON = "values"
 
 
 def load(path: Path, threads: int, bare: bool = False) -> LibraryRuntime:
@@ -92,6 +95,15 @@ def categories_of(model: Any) -> dict[int, list[Any] | None]:
     """For each categorical column its categories, or None if they are not stored, or not whole."""
     tables = _category_tables(model)
     return {column: table and _read_table(table) for column, table in tables.items()}
+
+
+def splits_of(model: Any, most_trees: int) -> Iterator[tuple[int, float]]:
+    """The column and threshold of each split."""
+    ensemble = json.loads(booster_of(model).save_raw("json"))["learner"]["gradient_booster"]
+    for tree in ensemble.get("gbtree", ensemble)["model"].get("trees", [])[:most_trees]:
+        thresholds = np.array(tree["split_conditions"], np.float32).tolist()
+        nodes = zip(tree["split_indices"], thresholds, tree["left_children"], strict=True)
+        yield from ((column, threshold) for column, threshold, left in nodes if left >= 0)
 
 
 def check_inside_pipeline(model: Any) -> None:
