@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import lightgbm
 import numpy as np
 
 from workers.errors import Unservable
+from workers.runtimes import openmp
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.boosters import BoosterRuntime
 from workers.signature import Field, Signature
+
+with openmp.needed():
+    import lightgbm
 
 SPLITS_ON = "exact midpoints"
 

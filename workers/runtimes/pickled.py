@@ -9,13 +9,14 @@ import joblib
 
 from workers.errors import Unservable
 from workers.formats import recognise
+from workers.runtimes import openmp
 from workers.runtimes.base import LibraryRuntime
 from workers.runtimes.sklearn import EstimatorRuntime
 from workers.runtimes.tracing import library_of
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), openmp.needed():
         # Under another version a pickle may load, and then answer differently.
         warnings.filterwarnings("error", "Trying to unpickle estimator")
         try:

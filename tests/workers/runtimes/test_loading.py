@@ -109,3 +109,12 @@ def test_a_folder_of_several_models_needs_one_named_model(tmp_path):
         load(tmp_path)
     dump(RandomForestRegressor(1).fit(X, SCORE), tmp_path / "model.pkl")
     assert load(tmp_path).signature.interface == "sklearn.RandomForestRegressor"
+
+
+def test_a_missing_openmp_library_is_named_with_its_package(tmp_path, monkeypatch):
+    (tmp_path / "native.py").write_text("import ctypes; ctypes.CDLL('libgomp.so.0.absent')")
+    (folder := tmp_path / "model").mkdir()
+    (folder / "model.pkl").write_bytes(b"\x80\x02cnative\nModel\n)R.")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(Unservable, match="install libgomp1 on Debian"):
+        load(folder)
