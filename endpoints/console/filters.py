@@ -9,10 +9,12 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
+from endpoints import models
 from endpoints.names import DEFAULT_LOCATION, DEFAULT_PROJECT
 
 register = template.Library()
 
+_MADE_UP_ID = re.compile(r"\d{18}")
 _TONES = {
     "good": "healthy ready succeeded promoted pass compiled done",
     "bad": "down failed silent fail unwell large",
@@ -31,6 +33,22 @@ def url(resource: Any) -> str:
 @register.filter
 def short(name: Any) -> str:
     return str(name).rpartition("/")[2]
+
+
+@register.filter
+def label(resource: models.Model | models.Endpoint | models.Version) -> str:
+    """What its owner calls it: its id, unless Roost made that up, as it does for Google's SDK."""
+    if isinstance(resource, models.Version):
+        return f"{label(resource.model)}@{resource.number}"
+    own_id = short(resource.name)
+    return (_MADE_UP_ID.fullmatch(own_id) and resource.display_name) or own_id
+
+
+@register.filter
+def other_name(resource: models.Model | models.Endpoint) -> str:
+    """Whichever of its id and its display name is not its label."""
+    names = (short(resource.name), resource.display_name)
+    return next((name for name in names if name != label(resource)), "")
 
 
 @register.filter

@@ -1,12 +1,13 @@
 """Operations and batch jobs."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from django.http import HttpRequest, HttpResponse
 
 from endpoints import models
 from endpoints.api.replies import show_batch_job
-from endpoints.console.filters import url
+from endpoints.console.filters import short, url
 from endpoints.console.pages import Context, Done, ListPage, Page, go_to
 from endpoints.errors import not_found
 from endpoints.services import batches, cancelling
@@ -14,12 +15,26 @@ from endpoints.services import batches, cancelling
 Kind = models.Operation.Kind
 
 
+def _subjects(
+    operations: Sequence[models.Operation],
+) -> list[models.Model | models.Endpoint | None]:
+    """What each is about, or None if that does not exist."""
+    ids = {short(operation.subject) for operation in operations}
+    rows: list[models.Model | models.Endpoint] = [
+        *models.Model.objects.filter(model_id__in=ids),
+        *models.Endpoint.objects.filter(endpoint_id__in=ids),
+    ]
+    by_name = {row.name: row for row in rows}
+    return [by_name.get(f"{operation.parent}/{operation.subject}") for operation in operations]
+
+
 class Operations(ListPage):
     template, section = "console/operations.html", "operations"
 
     def context(self) -> Context:
         rows = self.in_scope(models.Operation.objects.defer("request", "response").order_by("-pk"))
-        return {"page": self.paged(rows, "kind", "subject", "error_message")}
+        page = self.paged(rows, "kind", "subject", "error_message")
+        return {"page": page, "rows": list(zip(page, _subjects(list(page)), strict=True))}
 
 
 class Operation(Page):
@@ -34,13 +49,13 @@ class Operation(Page):
 
     def get(self, request: HttpRequest, **_: str) -> HttpResponse:
         operation, result = self.operation, self.operation.response
-        subject = url(f"{operation.parent}/{operation.subject}")
-        if "then" in request.GET and operation.done and operation.error_code is None:
+        (subject,) = _subjects([operation])
+        if "then" in request.GET and subject and operation.done and operation.error_code is None:
             rest: dict[str, str] = {
                 Kind.UPLOAD_MODEL: f"@{result.get('modelVersionId')}",
                 Kind.DEPLOY_MODEL: "/try",
             }
-            return go_to(request, subject + rest.get(operation.kind, ""))
+            return go_to(request, url(subject) + rest.get(operation.kind, ""))
         return self.show({"operation": operation, "subject": subject})
 
     def do_cancel(self) -> Done:

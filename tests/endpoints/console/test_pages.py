@@ -129,6 +129,27 @@ def test_lists_search_and_page(api):
     ]
 
 
+def test_an_operation_links_to_its_subject_only_while_that_exists(api):
+    api.create_endpoint("e")
+    admin, page = signed_in(api.token), f"/console/{Operation.objects.get().name}"
+    assert f'href="/console/{E}"' in admin.get(page).text
+    api("DELETE", "endpoints/e")
+    for shown in (admin.get(page).text, admin.get(page, {"then": ""}).text):
+        assert "e no longer exists" in shown
+        assert f'href="/console/{E}"' not in shown
+
+
+def test_the_display_name_leads_where_the_id_was_made_up(api):
+    api("POST", "endpoints", {"displayName": "Churn"})
+    made_up = Endpoint.objects.get().endpoint_id
+    api.create_endpoint("chosen", displayName="Other")
+    admin = signed_in(api.token)
+    listed = admin.get("/console/").text
+    assert re.search(rf">Churn</a>\s*<small>{made_up}", listed)
+    assert re.search(r">chosen</a>\s*<small>Other", listed)
+    assert "<td>Churn<" in admin.get("/console/operations").text
+
+
 def test_a_link_signs_in_once_and_lasts_no_longer_than_its_key(api):
     secret = keys.create("k", "viewer")[1]
     used, old = (f"/console/enter/{users.new_link(secret.encode())}" for _ in range(2))
