@@ -88,6 +88,7 @@ class Api:
     def settle(self, **status):
         """Run the controller, with every new replica reporting `status`."""
         for _ in range(4):
+            fleet.report_worker(self.worker, warm=True)  # Else a slow test would outlive it.
             self.controller.tick()
             self.check_routes()
             new = Replica.objects.filter(state="starting").values_list("pk", flat=True)

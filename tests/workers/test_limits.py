@@ -10,13 +10,14 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 
 from endpoints.errors import ApiError
 from tests.fuzzing.replicas import SIGNATURES, outcome
 from tests.support.explaining import answer, explanations_of
 from tests.support.gateway import Transport
-from tests.support.models import load
+from tests.support.models import load, load_model, table
 from tests.support.waiting import eventually
 from workers.batch import running
 from workers.batch.spec import Batch, Shaping
@@ -236,3 +237,12 @@ def test_an_encoder_with_too_many_outputs_has_no_plan():
     values = np.arange(4097).astype(str).astype(object)[:, None]
     with pytest.raises(NoPlan, match="more than 4,096 outputs"):
         lookup.tabulate([OneHotEncoder().fit(values)], [Field("a", "string")])
+
+
+def test_the_baselines_that_are_shown_and_the_examples_that_they_are_from(monkeypatch):
+    runtime = load_model(Ridge().fit(*table(width=2)))
+    # Of 2,000 examples it takes every other.
+    settled = explanations_of(runtime, examples=[[1, 1], [9, 9]] * 1000).settled
+    assert settled["baselines"] == [{"x0": 1, "x1": 1}]
+    monkeypatch.setattr("workers.explain.setups.MAX_SHOWN_VALUES", 1)
+    assert "baselines" not in explanations_of(runtime, examples=[[1, 1]]).settled

@@ -260,6 +260,20 @@ def test_open_calls_slow_senders_idle_connections_and_heads_have_limits(monkeypa
     asyncio.run(run())
 
 
+def test_messages_that_are_part_way_in_have_a_limit_together(monkeypatch):
+    async def run():
+        peer = Peer(echoing(grpc_max_bytes=100))
+        numbers = [peer.open("/test/Echo") for _ in range(2)]
+        for number in numbers:
+            peer.client.send_data(number, (100).to_bytes(5) + bytes(80))
+        await peer.settle()
+        assert not peer.of(numbers[0], events.ResponseReceived)
+        assert peer.status(numbers[1]) == Code.RESOURCE_EXHAUSTED.value[0]
+
+    monkeypatch.setattr(front, "MAX_RECEIVING_BYTES", 50)
+    asyncio.run(run())
+
+
 def test_a_client_is_verified_and_its_open_call_outlasts_a_stop(tmp_path):
     tls.issue(tmp_path, "127.0.0.1")
     pem = (tmp_path / "grpc.pem").read_text()

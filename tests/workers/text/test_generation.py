@@ -30,6 +30,8 @@ def test_greedy_text_is_the_same_however_callers_overlap(text_roost, answers):
 def test_beams(text_roost, answers):
     found = [text_roost.lindorm.infer("seq2seq", p, max_length=16, num_beams=3) for p in PROMPTS]
     assert [each["output"] for each in found] == answers["beams"] != answers["seq2seq"]
+    wide = {"prompt": "a", "num_beams": 16, "max_tokens": 2048}
+    assert "32,768 tokens together" in text_roost.ask("causal", [wide]).text
 
 
 def test_a_stream_joins_to_the_plain_answer_and_splits_no_character(text_roost, answers):
