@@ -33,11 +33,8 @@ class Bench(Report):
         self.timing = options.seconds, options.rounds
 
     def roost(self, name):
-        return Installation(self.folder / "homes" / name, ROOST_ENVIRONMENTS=self._environments)
-
-    @property
-    def _environments(self):
-        return str(self.folder / "environments")
+        shared = str(self.folder / "environments")
+        return Installation(self.folder / "homes" / name, ROOST_ENVIRONMENTS=shared)
 
     def workloads(self, names):
         return (

@@ -115,7 +115,8 @@ def encoders(roost, folder, seconds, rounds):
 def generation(roost, rounds):
     roost.run_json("deploy", f"hf://{HUB['causal']}", "--endpoint", "causal")
     prompts = [f"Write a long story about {topic}." for topic in TOPICS]
-    python = next(roost.home.glob("environments/*/bin/python"))
+    environments = Path(roost.environment["ROOST_ENVIRONMENTS"])
+    python = next(environments.glob("*/bin/transformers")).with_name("python")
     peer = [
         python,
         OUTSIDE / "timed_generation.py",

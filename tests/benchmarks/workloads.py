@@ -142,7 +142,7 @@ def onnx_trees(folder):
 
 
 def predictor(folder):
-    """The class of the manual's example, with batching."""
+    """A class of the user's own, with batching."""
     (own := folder / "predictor").mkdir(exist_ok=True)
     workload = logreg(own)
     shutil.copy(Path(__file__).with_name("predictor.py"), own)
