@@ -28,6 +28,7 @@ _BUILT_IN = (UPLOADS_BUCKET, "staging")
 """The second is the SDK's default. It must never be taken for a stranger's bucket."""
 
 _IMPLIED = b"implied"
+_PARTIAL = "partial-"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -124,6 +125,11 @@ def objects_in(bucket: str, prefix: str) -> Iterator[Object]:
                 yield _object(bucket, name, found)
 
 
+def is_of_an_upload(found: Object) -> bool:
+    """Its parts and its receipt are Roost's own, and no object of a user's."""
+    return found.bucket == UPLOADS_BUCKET and found.name.startswith(_PARTIAL)
+
+
 def read(found: Object, start: int, end: int) -> Generator[bytes, None, None]:
     url = url_of(f"{found.bucket}/{found.name}")
     with store.opened(url) as (filesystem, path), filesystem.open(path, "rb") as file:
@@ -140,7 +146,7 @@ class Upload:
 
     def __init__(self, upload_id: str) -> None:
         self.id = upload_id
-        self._folder = url_of(f"{UPLOADS_BUCKET}/partial-{upload_id}")
+        self._folder = url_of(f"{UPLOADS_BUCKET}/{_PARTIAL}{upload_id}")
 
     @classmethod
     def begin(cls, bucket: str, name: str) -> "Upload":
@@ -217,7 +223,7 @@ class Upload:
 
     def discard(self) -> None:
         with suppress(OSError):
-            remove(UPLOADS_BUCKET, f"partial-{self.id}")
+            remove(UPLOADS_BUCKET, f"{_PARTIAL}{self.id}")
 
 
 def _join(filesystem: Any, parts: list[str], whole: str) -> str:

@@ -21,6 +21,7 @@ _SHARED_PARSER_BYTES = 4 << 20
 _shared_parser = simdjson.Parser()
 
 SLICE_BYTES = 1 << 18
+_ROW = re.compile(rb"\s*\[\s*[-0-9]")
 _BETWEEN_ROWS = re.compile(rb"\]\s*,")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 
@@ -50,7 +51,9 @@ def _whole(body: bytes) -> Any:
 def _in_slices(body: bytes) -> dict[str, Any] | None:
     """For an object whose one list is a matrix. Read whole, that takes ten times its size."""
     start, end = body.find(b"[") + 1, body.rfind(b"]")
-    if not 0 < start < end or type(rest := _whole(body[:start] + body[end:])) is not dict:
+    if not (0 < start < end and _ROW.match(body, start)):
+        return None
+    if type(rest := _whole(body[:start] + body[end:])) is not dict:
         return None
     keys = [key for key, value in rest.items() if type(value) is list]
     slices: list[Array] = []

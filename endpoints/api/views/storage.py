@@ -5,7 +5,6 @@ import io
 import json
 import re
 from collections.abc import AsyncIterator
-from contextlib import closing
 from typing import IO, Any, cast
 
 from django.http import HttpResponseBase, StreamingHttpResponse
@@ -76,7 +75,8 @@ class Objects(View):
             end = name.find(delimiter, len(prefix)) if delimiter else -1
             return name if end < 0 else name[: end + len(delimiter)]
 
-        names = {found.name: found for found in staging.objects_in(bucket, prefix)}
+        listed = staging.objects_in(bucket, prefix)
+        names = {found.name: found for found in listed if not staging.is_of_an_upload(found)}
         entries = sorted(each for each in set(map(entry, names)) if each > query["page_token"])
         page = {
             "kind": "storage#objects",
@@ -113,9 +113,10 @@ class Object(View):
 
 async def _chunks(found: staging.Object, start: int, end: int) -> AsyncIterator[bytes]:
     """Django would gather all of a plain iterator before it sent any."""
-    with closing(staging.read(found, start, end)) as chunks:
-        while chunk := await asyncio.to_thread(next, chunks, b""):
-            yield chunk
+    # It closes when it is dropped. To close it here could race with a read that is under way.
+    chunks = staging.read(found, start, end)
+    while chunk := await asyncio.to_thread(next, chunks, b""):
+        yield chunk
 
 
 class UploadObject(View):

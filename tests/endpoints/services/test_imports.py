@@ -138,6 +138,7 @@ def test_a_resumable_upload_bears_repeats_even_of_its_end(api):
     parts = [("0-2/*", b"abc"), ("1-3/*", b"bcd"), ("4-4/5", b"e"), ("4-4/5", b"e"), ("*/5", b"")]
     assert [put(*part) for part in parts] == [308, 308, 200, 200, 200]
     assert b"".join(staging.read(staging.find_object("b", "n"), 0, 5)) == b"abcde"
+    assert api("GET", "/storage/v1/b/roost-uploads/o")["items"] == []
 
 
 def test_a_jobs_folder_is_read_without_what_tools_left_in_it(api, tmp_path):
