@@ -47,7 +47,7 @@ def create_database(folder, password):
 
 
 @contextmanager
-def _running(command, is_up, **options):
+def _running(command, is_up, ending=signal.SIGKILL, **options):
     def check():
         try:
             return is_up()
@@ -60,7 +60,7 @@ def _running(command, is_up, **options):
             eventually(check, 60)
             yield
         finally:
-            process.send_signal(signal.SIGQUIT)
+            process.send_signal(ending)
 
 
 @contextmanager
@@ -78,8 +78,11 @@ def on_loopback():
         folder, files = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
         postgres = [*create_database(folder, secret), "-h", "127.0.0.1", "-N", "300"]
         postgres += ["-p", database.rpartition(":")[2]]
+        # At SIGQUIT it ends its children too. The others ignore that in a background job.
         stack.enter_context(
-            _running(postgres, lambda: not psycopg.connect(database).close(), cwd=folder)
+            _running(
+                postgres, lambda: not psycopg.connect(database).close(), signal.SIGQUIT, cwd=folder
+            )
         )
         server = [
             program("redis-server"),
