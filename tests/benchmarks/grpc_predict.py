@@ -17,8 +17,8 @@ import numpy as np
 from google.protobuf import json_format
 
 from roost.gateway.grpc.messages import kind_of
+from tests.benchmarks.libraries import load as load_model
 from tests.benchmarks.loads import h2load
-from tests.benchmarks.peer import load as load_model
 from tests.benchmarks.throughput import wait_until_quiet
 from tests.support.installation import PARENT
 from tests.support.waiting import free_port
