@@ -4,7 +4,6 @@ import signal
 import socket
 from contextlib import suppress
 from importlib import import_module
-from tempfile import NamedTemporaryFile
 
 import uvicorn
 from django.conf import settings
@@ -13,6 +12,7 @@ from django.db import Error as DatabaseError
 
 from endpoints.controller import Controller, Housekeeper
 from endpoints.services import fleet
+from roost import pem
 
 SHUTDOWN_S = 2
 
@@ -48,8 +48,7 @@ def _encrypt(config: uvicorn.Config) -> str:
     from roost import tls
 
     certificate, key = tls.throwaway("Roost control")
-    with NamedTemporaryFile("w") as file:  # `ssl` reads keys only from files.
-        print(certificate + key, file=file, flush=True)
-        config.ssl_certfile = file.name
+    with pem.as_file(certificate, key) as file:
+        config.ssl_certfile = file
         config.load()
     return certificate

@@ -1,7 +1,6 @@
 """Brings a home up to date: the tables, the first key and the certificate."""
 
 import os
-import ssl
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -11,7 +10,7 @@ from endpoints import store
 from endpoints.errors import invalid
 from endpoints.models import Key, Secret
 from endpoints.services import keys, revisions
-from roost import tls
+from roost import pem, tls
 from roost.home import write_private
 
 
@@ -43,9 +42,7 @@ def certify() -> None:
             Secret(name, (folder / name).read_text()).save()
     write_private(settings.HOME.https_address, settings.HTTPS_ADDRESS.encode())
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-            settings.TLS_CERTIFICATE, settings.TLS_KEY, ""
-        )
+        pem.server_context(settings.TLS_CERTIFICATE, settings.TLS_KEY)
     except OSError as error:
         raise invalid(
             f"ROOST_TLS_CERTIFICATE and ROOST_TLS_KEY are not a usable pair: {error}."

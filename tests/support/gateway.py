@@ -92,7 +92,7 @@ class Client:
         return self
 
     def let_a_period_pass(self):
-        timer = self.transport.protocol._watchdog
+        timer = self.transport.protocol._watchdog._timer
         if not timer.cancelled():
             self._gateway.run(timer._callback, *timer._args)
             timer.cancel()

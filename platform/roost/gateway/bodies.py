@@ -2,7 +2,8 @@
 
 import io
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 
 from endpoints.errors import ApiError, Code, invalid
 from roost.gateway.http import Disconnected, Receive, RequestHeaders
@@ -10,62 +11,78 @@ from roost.gateway.http import Disconnected, Receive, RequestHeaders
 MAX_RECEIVING_BYTES = 1 << 30
 """For all the bodies that are part way in."""
 
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _INFLATE_STEP_BYTES = 1 << 12
 """Of input, which zlib can make into 4 MB. What is left of it is copied after each gzip member."""
 
 
-def too_large(limit_bytes: int) -> ApiError:
-    return ApiError(
-        Code.INVALID_ARGUMENT, f"The body is larger than {limit_bytes >> 20:,} MB.", 413
-    )
+def _check_size(limit_bytes: int, size: int) -> None:
+    if size > limit_bytes:
+        message = f"The body is larger than {limit_bytes >> 20:,} MB."
+        raise ApiError(Code.INVALID_ARGUMENT, message, 413)
 
 
 def _decoded(
     chunks: AsyncIterator[bytes], headers: RequestHeaders, limit: int
 ) -> AsyncIterator[bytes]:
     encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
-    if encoding not in ("identity", *_WINDOW_BITS):
+    if encoding not in ("identity", *WINDOW_BITS):
         message = "Content-Encoding must be gzip or deflate, or left out."
         raise ApiError(Code.INVALID_ARGUMENT, message, 415)
     return chunks if encoding == "identity" else _inflated(chunks, encoding, limit)
 
 
 async def chunks_of(receive: Receive, headers: RequestHeaders, limit: int) -> AsyncIterator[bytes]:
-    if int(headers.get(b"content-length", 0)) > limit:
-        raise too_large(limit)
+    _check_size(limit, int(headers.get(b"content-length", 0)))
     size, more = 0, True
     while more:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise Disconnected
         size, more = size + len(message["body"]), message["more_body"]
-        if size > limit:
-            raise too_large(limit)
+        _check_size(limit, size)
         yield message["body"]
+
+
+class Inflater:
+    """A step at a time, so that a small bomb is stopped at the limit and not after it."""
+
+    def __init__(self, encoding: str, noun: str, check_size: Callable[[int], None]) -> None:
+        """`check_size` is told how much has come out so far, and raises if that is too much."""
+        self._complaint = f"The {noun} is not valid {encoding}"
+        self._check_size = check_size
+        self._start = partial(zlib.decompressobj, WINDOW_BITS[encoding])
+        self._member = self._start()
+        self._size = 0
+
+    def pieces_of(self, chunk: bytes) -> Iterator[bytes]:
+        at = 0
+        while step := chunk[at : at + _INFLATE_STEP_BYTES]:
+            if self._member.eof:  # A gzip file may be several, end to end.
+                self._member = self._start()
+            try:
+                piece = self._member.decompress(step)
+            except zlib.error as error:
+                raise invalid(f"{self._complaint}: {error}.") from None
+            self._size += len(piece)
+            self._check_size(self._size)
+            if piece:
+                yield piece
+            at += len(step) - len(self._member.unused_data)
+
+    def finish(self) -> None:
+        if not self._member.eof:
+            raise invalid(f"{self._complaint}: it ends too soon.")
 
 
 async def _inflated(
     chunks: AsyncIterator[bytes], encoding: str, limit: int
 ) -> AsyncIterator[bytes]:
-    """A step at a time, so that a small bomb is stopped at the limit and not after it."""
-    inflater, size = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
+    inflater = Inflater(encoding, "body", partial(_check_size, limit))
     async for chunk in chunks:
-        at = 0
-        while step := chunk[at : at + _INFLATE_STEP_BYTES]:
-            if inflater.eof:  # A gzip file may be several, end to end.
-                inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
-            try:
-                piece = inflater.decompress(step)
-            except zlib.error as error:
-                raise invalid(f"The body is not valid {encoding}: {error}.") from None
-            if (size := size + len(piece)) > limit:
-                raise too_large(limit)
-            if piece:
-                yield piece
-            at += len(step) - len(inflater.unused_data)
-    if not inflater.eof:
-        raise invalid(f"The body is not valid {encoding}: it ends too soon.")
+        for piece in inflater.pieces_of(chunk):
+            yield piece
+    inflater.finish()
 
 
 class BodyReader:

@@ -6,11 +6,10 @@ import ssl
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property, lru_cache
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import TypeVar
 from weakref import WeakSet
 
+from roost import pem
 from roost.listeners import Peer, split_address
 from workers import knocking
 from workers.link import WATCH, Link, keep_alive
@@ -87,9 +86,8 @@ class Door:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        with NamedTemporaryFile("w") as file:  # `ssl` reads keys only from files.
-            print(self._peer.pem, file=file, flush=True)
-            return knocking.context(Path(file.name), is_replica=False)
+        with pem.as_file(self._peer.pem) as file:
+            return knocking.context(file, is_replica=False)
 
     async def _watch(self) -> None:
         """A host that is cut off closes nothing, and the kernel probes only idle connections."""

@@ -8,18 +8,13 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from endpoints.errors import ApiError, Code, invalid
 from roost.gateway.http import error_reply
+from roost.gateway.watchdog import IDLE_PERIODS, Watchdog
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_PIPELINED = 128
 """Uvicorn reads on after each reply, however many requests wait behind it."""
 
 MAX_CONNECTIONS = 8192
-PATIENCE_S = 30
-MIN_BYTES_PER_PERIOD = 4096
-"""A client that owes bytes is dropped if a whole period of PATIENCE_S brings fewer."""
-
-IDLE_PERIODS = 22
-"""Longer than clients and load balancers keep a connection, so that it is they who close it."""
 
 
 def _head_too_large() -> ApiError:
@@ -37,7 +32,6 @@ class GuardedProtocol(HttpToolsProtocol):
         self._in_body = False
         self._framing_bytes = 0
         """Since the last whole head or piece of a body. The parser keeps these, trailers too."""
-        self._idle_periods = 0
         self._running: Any = None
         """The cycle that is being answered. Behind it, `cycle` is the newest."""
 
@@ -46,7 +40,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._watchdog = self.loop.call_later(PATIENCE_S, self._check_progress, 0, False)
+        self._watchdog = Watchdog(self.loop, self._check_progress)
         if len(self.connections) > MAX_CONNECTIONS:
             self._hang_up(ApiError(Code.UNAVAILABLE, "The gateway has too many connections."))
 
@@ -123,18 +117,13 @@ class GuardedProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     def timeout_keep_alive_handler(self) -> None:
-        """Left to `_check_progress`, which needs no timer for each request."""
+        """Left to the watchdog."""
 
-    def _check_progress(self, requests_before: int, was_receiving: bool) -> None:
-        same_request = self.requests == requests_before
-        stalled = same_request and was_receiving and self.received_bytes < MIN_BYTES_PER_PERIOD
-        idle = self.flow.write_paused or not (self.receiving or self.owes_reply())
-        self._idle_periods = self._idle_periods + 1 if same_request and idle else 0
-        self.received_bytes = 0
-        self._watchdog = self.loop.call_later(
-            PATIENCE_S, self._check_progress, self.requests, self.receiving
-        )
-        if self._idle_periods >= IDLE_PERIODS:
+    def _check_progress(self) -> None:
+        owing = {self.requests: self.received_bytes} if self.receiving else {}
+        stalled = self._watchdog.too_slow(owing)
+        is_working = not self.flow.write_paused and (self.receiving or self.owes_reply())
+        if self._watchdog.idle_periods(self.requests, is_working) >= IDLE_PERIODS:
             self.transport.abort()
         elif stalled and not self.flow.read_paused:
             self._hang_up(ApiError(Code.DEADLINE_EXCEEDED, "The request came too slowly.", 408))

@@ -1,6 +1,10 @@
 """How a gateway differs when it stands in for TF Serving. `roost tfserving` sets these."""
 
+import ssl
+
 from msgspec import Struct
+
+from roost import pem
 
 
 class Tls(Struct):
@@ -10,6 +14,14 @@ class Tls(Struct):
     certificate: str
     client_authority: str
     verifies_clients: bool
+
+    def context(self) -> ssl.SSLContext:
+        with pem.as_file(self.certificate, self.key) as pair:
+            context = pem.server_context(pair, pair)
+        if self.verifies_clients:
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(cadata=self.client_authority)
+        return context
 
 
 class Options(Struct):

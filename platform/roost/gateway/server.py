@@ -21,11 +21,12 @@ from django.db import connection
 from msgspec import json
 
 from endpoints.services import fleet
+from roost import pem
 from roost.gateway.accepting import Acceptor
 from roost.gateway.app import GatewayApp
 from roost.gateway.dispatcher import Dispatcher
 from roost.gateway.heads import PlainHeads
-from roost.gateway.options import Options, Tls
+from roost.gateway.options import Options
 from roost.gateway.quick import QuickProtocol
 from roost.gateway.relay import Relay
 from roost.gateway.reporter import Reporter
@@ -47,9 +48,15 @@ _CORS = [
 
 class Gateway(uvicorn.Server):
     def __init__(
-        self, name: str, plain: socket.socket, secure: socket.socket, options: Options
+        self,
+        name: str,
+        plain: socket.socket,
+        secure: socket.socket,
+        options: Options,
+        grpc_tls: ssl.SSLContext | None,
     ) -> None:
         self._grpc: Any = None
+        self._grpc_tls = grpc_tls
         self._dispatcher = Dispatcher(options)
         self._tracer: Any = None
         if settings.ACCESS_LOG:
@@ -99,12 +106,11 @@ class Gateway(uvicorn.Server):
 
             offered = services.services(self._dispatcher, self._relay)
             self._grpc = front.Front(dispatcher, offered, settings.MAX_BODY_BYTES)
-            self._grpc.start()
+            self._grpc.start(self._grpc_tls)
         await self.on_tick(0)  # Sets the date that replies carry.
         await super().startup([])
 
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(settings.TLS_CERTIFICATE, settings.TLS_KEY)
+        context = pem.server_context(settings.TLS_CERTIFICATE, settings.TLS_KEY)
         protocol = partial(
             self._protocol, config=self.config, server_state=self.server_state, app_state={}
         )
@@ -175,9 +181,8 @@ def _tracer() -> Any:
 
 def run(name: str, plain: socket.socket, secure: socket.socket, grpc_address: str) -> None:
     options = json.decode(settings.GATEWAY_OPTIONS, type=Options)
+    grpc_tls = options.grpc_tls.context() if options.grpc_tls else None
     if grpc_address:
-        key, certificate = (
-            path.read_text() for path in (settings.GRPC_KEY, settings.GRPC_CERTIFICATE)
-        )
-        options.grpc_addresses, options.grpc_tls = [grpc_address], Tls(key, certificate, "", False)
-    uvloop.run(Gateway(name, plain, secure, options).serve())
+        options.grpc_addresses = [grpc_address]
+        grpc_tls = pem.server_context(settings.GRPC_CERTIFICATE, settings.GRPC_KEY)
+    uvloop.run(Gateway(name, plain, secure, options, grpc_tls).serve())

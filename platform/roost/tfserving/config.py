@@ -1,14 +1,13 @@
 """TF Serving's configuration files, which are in protobuf's text format."""
 
 import re
-import ssl
-import tempfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import fsspec
 from click import ClickException
 from google.protobuf import text_format
+from msgspec.structs import replace
 
 from endpoints.names import ALIAS, ID
 from roost.gateway.options import Tls
@@ -94,12 +93,15 @@ def read_monitoring_path(path: str) -> str:
 
 def read_tls(path: str) -> Tls:
     given = _read(path, messages.SSLConfig)
-    with tempfile.NamedTemporaryFile("w") as pair:
-        print(given.server_cert, given.server_key, sep="\n", file=pair, flush=True)
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(pair.name, password="")
-        except OSError:
-            raise ClickException(
-                f"server_key and server_cert in {path} are not a pair in PEM."
-            ) from None
-    return Tls(given.server_key, given.server_cert, given.custom_ca, given.client_verify)
+    tls = Tls(given.server_key, given.server_cert, given.custom_ca, given.client_verify)
+    try:
+        replace(tls, verifies_clients=False).context()
+    except OSError:
+        raise ClickException(
+            f"server_key and server_cert in {path} are not a pair in PEM."
+        ) from None
+    try:
+        tls.context()
+    except (OSError, TypeError, ValueError):  # As `ssl` refuses text that is empty or not ASCII.
+        raise ClickException(f"client_verify in {path} needs a custom_ca in PEM.") from None
+    return tls

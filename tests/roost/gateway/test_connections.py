@@ -13,7 +13,7 @@ import uvicorn
 import uvloop
 from uvicorn.server import ServerState
 
-from roost.gateway import guarded
+from roost.gateway import guarded, watchdog
 from roost.gateway.pools import MAX_CALLS_PER_REPLICA
 from tests.support import toys
 from tests.support.wire import Wire
@@ -132,7 +132,7 @@ def test_a_head_has_a_size_limit(roost):
     ],
 )
 def test_slow_idle_and_surplus_clients_are_dropped(monkeypatch, sent, connections, expected):
-    monkeypatch.setattr(guarded, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(watchdog, "PATIENCE_S", 0.01)
     monkeypatch.setattr(guarded, "MAX_CONNECTIONS", connections)
 
     async def app(scope, receive, send):

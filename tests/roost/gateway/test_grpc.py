@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost import tls
-from roost.gateway import guarded
+from roost.gateway import guarded, watchdog
 from roost.gateway.grpc import front, http2
 from roost.gateway.grpc.messages import kind_of
 from roost.gateway.grpc.methods import unary
@@ -256,7 +256,7 @@ def test_open_calls_slow_senders_idle_connections_and_heads_have_limits(monkeypa
         assert peer.events[-1].additional_data == b"The headers are too large."
 
     monkeypatch.setattr(front, "MAX_OPEN_CALLS", 2)
-    monkeypatch.setattr(guarded, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(watchdog, "PATIENCE_S", 0.01)
     asyncio.run(run())
 
 
@@ -286,8 +286,8 @@ def test_a_client_is_verified_and_its_open_call_outlasts_a_stop(tmp_path):
             return call.exception().code() if call.exception() else call.result()
 
     async def run():
-        served = echoing(grpc_addresses=[address], grpc_tls=Tls(pem, pem, pem, True))
-        served.start()
+        served = echoing(grpc_addresses=[address])
+        served.start(Tls(pem, pem, pem, True).context())
         assert await asyncio.to_thread(ask) == Code.UNAVAILABLE
         asking = asyncio.create_task(asyncio.to_thread(ask, *identity))
         while not (served.open_calls or asking.done()):

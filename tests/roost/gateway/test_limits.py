@@ -10,7 +10,7 @@ import pytest
 
 from endpoints.errors import ApiError
 from endpoints.policies.rollouts import Rules
-from roost.gateway import bodies, guarded, mirrors, passing, pools, relay, watches
+from roost.gateway import bodies, guarded, mirrors, passing, pools, relay, watchdog, watches
 from roost.gateway.http import JSON, Ticket
 from roost.gateway.routes import RolloutRow
 from roost.gateway.targets import Target
@@ -86,7 +86,7 @@ def test_an_idle_connection_lasts_eleven_minutes(gateway):
     client, seconds = gateway.connect(), 0
     while not client.transport.closed and seconds < 3600:
         client.let_a_period_pass()
-        seconds += guarded.PATIENCE_S
+        seconds += watchdog.PATIENCE_S
     assert seconds == 11 * 60
 
 

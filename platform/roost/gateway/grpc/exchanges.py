@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import zlib
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from endpoints.errors import ApiError, Code, invalid
+from roost.gateway.bodies import WINDOW_BITS, Inflater
 from roost.gateway.calls import Call
 from roost.gateway.grpc import heads
 from roost.gateway.grpc.heads import Head
@@ -103,16 +103,11 @@ class Exchange(Stream):
             self.end(None)
 
     def _inflated(self, message: bytes) -> bytes:
-        if self._head.encoding not in ("deflate", "gzip"):
+        if self._head.encoding not in WINDOW_BITS:
             raise ApiError(Code.UNIMPLEMENTED, "A message may be compressed by gzip or deflate.")
-        inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # Either, by its header.
-        try:
-            message = inflater.decompress(message, self._front.max_bytes + 1)
-        except zlib.error as error:
-            raise invalid(f"The message is not valid {self._head.encoding}: {error}.") from None
-        self._front.check_room(len(message))
-        if not inflater.eof:
-            raise invalid(f"The message is not valid {self._head.encoding}: it ends too soon.")
+        inflater = Inflater(self._head.encoding, "message", self._front.check_room)
+        message = b"".join(inflater.pieces_of(message))
+        inflater.finish()
         return message
 
     def _answer(self, message: bytes) -> None:

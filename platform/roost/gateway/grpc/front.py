@@ -3,9 +3,7 @@
 import asyncio
 import socket
 import ssl
-import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -22,8 +20,9 @@ from roost.gateway.grpc.http2 import Connection, Fault
 from roost.gateway.grpc.methods import Services
 from roost.gateway.heads import MAX_KNOWN_HEADS
 from roost.gateway.http import Ticket
-from roost.gateway.options import Options, Tls
+from roost.gateway.options import Options
 from roost.gateway.targets import Target
+from roost.gateway.watchdog import IDLE_PERIODS, Watchdog
 
 MAX_OPEN_CALLS = 4096
 
@@ -45,9 +44,10 @@ class Front:
         self._admit = dispatcher.admit
         self._servers: list[Acceptor] = []
 
-    def start(self) -> None:
-        tls = self.options.grpc_tls
-        protocol, context = partial(GuardedConnection, self), _context_of(tls) if tls else None
+    def start(self, context: ssl.SSLContext | None) -> None:
+        if context:
+            context.set_alpn_protocols(["h2"])
+        protocol = partial(GuardedConnection, self)
         self._servers = [
             Acceptor(_bind(each), protocol, context) for each in self.options.grpc_addresses
         ]
@@ -94,44 +94,35 @@ class GuardedConnection(Connection):
     def __init__(self, front: Front) -> None:
         super().__init__(partial(Exchange, front), front.options.grpc_max_streams or MAX_OPEN_CALLS)
         self._front = front
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._idle_periods = self._last_seen = 0
-        self._waiting: dict[Exchange, int] = {}
-        """Those that owed the rest of a message at the last check, and how much had come."""
+        self._old_age: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._front.connections.add(self)
-        self._after(guarded.PATIENCE_S, self._check_progress)
+        self._watchdog = Watchdog(loop := asyncio.get_running_loop(), self._check_progress)
         if age_s := self._front.options.grpc_max_age_s:
-            self._after(age_s, self.go_away)
+            self._old_age = loop.call_later(age_s, self.go_away)
         if len(self._front.connections) > guarded.MAX_CONNECTIONS:
             self.go_away(Fault.EXCESS, "The gateway has too many connections.")
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._front.connections.discard(self)
-        for timer in self._timers.values():
-            timer.cancel()
-
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        self._timers[action.__name__] = asyncio.get_running_loop().call_later(seconds, action)
+        self._watchdog.cancel()
+        if self._old_age:
+            self._old_age.cancel()
 
     def _check_progress(self) -> None:
-        exchanges = cast(list[Exchange], list(self.streams.values()))
-        before, self._waiting = self._waiting, {e: e.progress for e in exchanges if e.owes_message}
-        for exchange, progress in self._waiting.items():
-            if exchange in before and progress - before[exchange] < guarded.MIN_BYTES_PER_PERIOD:
-                exchange.end(ApiError(Code.DEADLINE_EXCEEDED, "The message came too slowly."))
+        exchanges = cast(dict[int, Exchange], self.streams)
+        owing = {number: each.progress for number, each in exchanges.items() if each.owes_message}
+        for number in self._watchdog.too_slow(owing):
+            exchanges[number].end(ApiError(Code.DEADLINE_EXCEEDED, "The message came too slowly."))
         is_working = len(self.streams) > len(self.blocked)
-        is_idle = self._last_seen == self.last_stream and not is_working
-        self._idle_periods, self._last_seen = (self._idle_periods + 1) * is_idle, self.last_stream
-        if self._idle_periods > guarded.IDLE_PERIODS:
+        periods = self._watchdog.idle_periods(self.last_stream, is_working)
+        if periods > IDLE_PERIODS:
             self.transport.abort()
-            return
-        if self._idle_periods == guarded.IDLE_PERIODS:
+        elif periods == IDLE_PERIODS:
             self.go_away()
-        self._after(guarded.PATIENCE_S, self._check_progress)
 
 
 def _bind(address: str) -> socket.socket:
@@ -141,15 +132,3 @@ def _bind(address: str) -> socket.socket:
         path.unlink()
     (listener := socket.socket(socket.AF_UNIX)).bind(str(path))
     return listener
-
-
-def _context_of(tls: Tls) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.set_alpn_protocols(["h2"])
-    with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads an identity only from a file.
-        Path(file.name).write_text(f"{tls.key}\n{tls.certificate}")
-        context.load_cert_chain(file.name)
-    if tls.verifies_clients:
-        context.verify_mode = ssl.CERT_REQUIRED
-        context.load_verify_locations(cadata=tls.client_authority)
-    return context
