@@ -32,7 +32,7 @@ def measure(roost, folder, seconds, rounds):
     """Yields a label, the direct figure and the figure through Roost."""
     (artifact := folder / "server").mkdir()
     script = Path(shutil.copy(plain_server.__file__, artifact)).name
-    spec = {"command": [sys.executable, script]}
+    spec = {"command": [sys.executable, script], "invokeRoutePrefix": "/*"}
     endpoint = roost.serve(roost.upload(artifact, containerSpec=spec))
     through = f"{roost.url}/v1/{PARENT}/endpoints/{endpoint}/invoke/any"
     key = {"Authorization": f"Bearer {roost.token}"}

@@ -11,12 +11,13 @@ import msgspec
 import uvloop
 
 from workers.dialects import json_text
-from workers.errors import BadRequest, Unservable
+from workers.errors import BadRequest, NoSuchRoute, Unservable
 from workers.link import CANCEL, ERROR, REPLY, REQUEST, CallHead
 from workers.orders import Failed, Ready, Report, Serve, Unwell
 from workers.replica.listening import Listener
 from workers.servers.asking import Asker
 from workers.servers.process import ServerProcess
+from workers.servers.spec import ContainerSpec, may_invoke
 from workers.servers.upstream import CANCELLED, Ending, Exchange, Finish, OpenLink, Upstream
 
 MAX_ASKING = 4
@@ -47,7 +48,7 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
     assert order.server is not None
     process = ServerProcess(order, order.server)
     process.wait_until_ready()
-    relay, stopping = Relay(order, process, report), threading.Event()
+    relay, stopping = Relay(order, order.server.spec, process, report), threading.Event()
     ready = Ready(relay.asker.explanations.settled)
 
     def watch(work: Callable[[], None]) -> None:
@@ -71,7 +72,11 @@ def serve(order: Serve, report: Callable[[Report], None]) -> None:
 
 class Relay(Listener):
     def __init__(
-        self, order: Serve, process: ServerProcess, report: Callable[[Report], None]
+        self,
+        order: Serve,
+        spec: ContainerSpec,
+        process: ServerProcess,
+        report: Callable[[Report], None],
     ) -> None:
         super().__init__(report)
         self.upstream = Upstream(process.port)
@@ -79,7 +84,7 @@ class Relay(Listener):
         self.asker = Asker(order, process.port, self._route)
         self.threads = ThreadPoolExecutor(MAX_ASKING)
         self._host = f"127.0.0.1:{process.port}"
-        self._has_own_route = bool(order.server and order.server.spec.predict_route)
+        self._spec = spec
         self.request_for = lru_cache(maxsize=1024)(self._request_for)
 
     def _request_for(self, raw: bytes) -> tuple[bytes, Finish | None] | None:
@@ -87,7 +92,7 @@ class Relay(Listener):
         head = CallHead.from_bytes(raw)
         start, _, fields = head.request.partition("\r\n")
         if head.verb == "chat":
-            start = f"POST {self._route if self._has_own_route else '/v1/chat/completions'}"
+            start = f"POST {self._route if self._spec.predict_route else '/v1/chat/completions'}"
         elif head.verb.startswith("openai."):
             start = f"POST /v1/{head.verb.removeprefix('openai.')}"
             fields = "content-type: application/json\r\n"
@@ -98,6 +103,11 @@ class Relay(Listener):
                 fields += f"accept: {head.accept}\r\n"
         elif head.verb != "invoke":
             return None
+        elif not may_invoke(self._spec, self._route, start):
+            raise NoSuchRoute(
+                "Invoke reaches only this server's predictRoute and healthRoute. To open every "
+                'path, upload it with "invokeRoutePrefix": "/*" in its containerSpec.'
+            )
         text = f"{start} HTTP/1.1\r\nhost: {self._host}\r\n{fields}"
         return text.encode("latin-1"), _only_predictions if head.verb == "predict" else None
 
@@ -129,7 +139,13 @@ class RelayLink(OpenLink):
 
     def _begin(self, stream: int, timeout_s: int, head: bytes, body: bytes) -> None:
         relay = self._relay
-        if found := relay.request_for(head):
+        try:
+            found = relay.request_for(head)
+        except NoSuchRoute as error:
+            self.queue(ERROR, stream, error.status, b"", str(error).encode())
+            self.flush()
+            return
+        if found:
             start, finish = found
             bodiless = not body and start.startswith((b"GET ", b"HEAD "))
             length = b"\r\n" if bodiless else b"content-length: %d\r\n\r\n" % len(body)

@@ -52,6 +52,8 @@ class ContainerSpec(Message):
     ports: list[Port] = []
     predict_route: str = ""
     health_route: str = ""
+    invoke_route_prefix: str = ""
+    """`/*` opens every path to invoke. Nothing else is accepted."""
     shared_memory_size_mb: int = 0
     startup_probe: Probe | None = None
     health_probe: Probe | None = None
@@ -94,6 +96,12 @@ def variables(server: Server, endpoint_id: str, port: int, artifact: str) -> dic
     for variable in spec.env:
         found[variable.name] = expand(variable.value, found)
     return found
+
+
+def may_invoke(spec: ContainerSpec, predict_route: str, request: str) -> bool:
+    """`request` is a method and a path. A server's other paths may be for its operator alone."""
+    declared = [f"POST {predict_route}", *[f"GET {spec.health_route}"] * bool(spec.health_route)]
+    return bool(spec.invoke_route_prefix) or request in declared
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:

@@ -15,13 +15,14 @@ from tests.support.installation import unique
 from tests.support.waiting import eventually
 from workers.errors import Unservable
 from workers.node.launching import find_engine
-from workers.servers.spec import expand
+from workers.servers.spec import ContainerSpec, expand, may_invoke
 
 SPEC = {
     "command": ["python", "toy_server.py"],
     "args": ["$(AIP_MODE)", "$$(AIP_MODE)", "$(GREETING)"],
     "env": [{"name": "GREETING", "value": "to $(AIP_ENDPOINT_ID)"}],
     "healthRoute": "/health",
+    "invokeRoutePrefix": "/*",
 }
 
 
@@ -229,6 +230,37 @@ def test_replicas_that_declare_one_port_share_a_worker(roost, server_folder, tmp
 
 
 @pytest.mark.parametrize(
+    "request_line",
+    [
+        "GET /p",
+        "POST /h",
+        "POST /p/",
+        "POST /p/../a",
+        "POST /p?a",
+        "POST /pa",
+        "POST /%70",
+        "GET /",
+    ],
+)
+def test_only_a_prefix_opens_what_the_spec_does_not_name(request_line):
+    assert not may_invoke(ContainerSpec(health_route="/h"), "/p", request_line)
+    assert may_invoke(ContainerSpec(invoke_route_prefix="/*"), "/p", request_line)
+
+
+def test_with_no_prefix_invoke_reaches_only_the_declared_routes(roost, server_folder):
+    version = roost.upload(server_folder, containerSpec=SPEC | {"invokeRoutePrefix": ""})
+    endpoint = roost.serve(version)
+    invoke, deployed = f"endpoints/{endpoint}/invoke", roost.deployed_model(endpoint)["id"]
+    for front in ({}, {"Connection": "close"}):
+        refused = roost.http.get(f"{invoke}/exit", headers=front)
+        assert (refused.status_code, "invokeRoutePrefix" in refused.text) == (404, True)
+    assert roost.http.get(f"{invoke}/health").status_code == 200
+    route = f"{invoke}/v1/endpoints/{endpoint}/deployedModels/{deployed}:predict"
+    assert roost.call("POST", route, {"instances": [[1, 2]]})["predictions"] == [3]
+    assert roost.deployed_model(endpoint)["replicas"][0]["restarts"] == 0
+
+
+@pytest.mark.parametrize(
     ("spec", "cause"),
     [
         ({"command": ["no-such-program"]}, "'no-such-program' cannot be run"),
@@ -291,7 +323,7 @@ def test_an_image_runs_with_its_artifact_and_goes_with_its_replica(roost, tmp_pa
 
 
 def test_what_a_server_writes_stays_with_its_replica(roost, server_folder):
-    version = roost.upload(server_folder, containerSpec={"command": ["python", "toy_server.py"]})
+    version = roost.upload(server_folder, containerSpec=SPEC)
     roost.http.get(f"endpoints/{roost.serve(version)}/invoke/scribble?notes").raise_for_status()
     state = roost.http.get(f"endpoints/{roost.serve(version)}/invoke/state").json()
     assert state["files"] == ["toy_server.py"]
