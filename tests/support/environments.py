@@ -5,12 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from workers.formats import TENSORFLOW
 
 OUTSIDE = Path(__file__).parents[1] / "outside"
 # uv does not read pip's variable, by which a machine may offer PyTorch's small build.
 if "PIP_FIND_LINKS" in os.environ:
     os.environ.setdefault("UV_FIND_LINKS", os.environ["PIP_FIND_LINKS"])
+# Else each installation would download TensorFlow and PyTorch into a cache of its own.
+os.environ.setdefault("UV_CACHE_DIR", str(user_cache_path("uv")))
 _UV = [sys.executable, "-m", "uv", "--quiet"]
 
 

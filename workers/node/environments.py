@@ -23,7 +23,7 @@ from uv import find_uv_bin
 
 import workers
 from workers.errors import Unservable
-from workers.node import needs
+from workers.node import downloads, needs
 from workers.node.children import OWN_PYTHON, Python
 
 BUILD_TIMEOUT_S = 1800
@@ -139,7 +139,8 @@ def _build(asked: Environment, artifact: Path) -> Environment:
         if not _is_built(folder):
             remove(folder)
             try:
-                _install(asked, folder, artifact)
+                with downloads.variables() as variables:
+                    _install(asked, folder, artifact, variables)
             except BaseException:
                 remove(folder)
                 raise
@@ -173,7 +174,7 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _install(asked: Environment, folder: Path, artifact: Path) -> None:
+def _install(asked: Environment, folder: Path, artifact: Path, variables: dict[str, str]) -> None:
     def uv(*arguments: str, lines: list[str] | None = None) -> str:
         try:
             done = subprocess.run(
@@ -182,7 +183,7 @@ def _install(asked: Environment, folder: Path, artifact: Path) -> None:
                 capture_output=True,
                 text=True,
                 cwd=artifact,
-                env={k: v for k, v in os.environ.items() if not k.startswith("ROOST_")},
+                env=variables,
                 timeout=BUILD_TIMEOUT_S,
             )
         except subprocess.TimeoutExpired:

@@ -14,7 +14,7 @@ from msgspec import convert
 from endpoints.background import Routine
 from endpoints.models import Version
 from endpoints.services import garbage, keys
-from workers.node import environments
+from workers.node import downloads, environments
 from workers.node.environments import Environment
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class Sweeper(Routine):
         garbage.sweep_host()
         try:
             sweep_environments()
+            downloads.sweep()
         except OSError as error:
             logger.warning("The environments cannot be tidied: %s", error)
 

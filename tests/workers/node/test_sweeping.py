@@ -19,7 +19,7 @@ def index(db, settings, tmp_path, monkeypatch):
     settings.ENVIRONMENTS, settings.SOCKETS = tmp_path / "environments", tmp_path
     newest = {"release": 1}
 
-    def install(asked, folder, artifact):
+    def install(asked, folder, artifact, variables):
         (folder / "bin").mkdir(parents=True)
         (folder / "bin/python").touch()
         pins = (r if "==" in r else f"{r}=={newest['release']}" for r in asked.requirements)
