@@ -16,7 +16,7 @@ from typing import Any
 from workers.formats import COMPRESSORS, opening_of
 
 MAX_SCANNED_BYTES = 8 << 30
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 18
 _OVERLAP_BYTES = 512
 
 _MARKS = {
@@ -39,6 +39,10 @@ _MODULES = {
     "xgboost": rb"xgboost\.(?:core|sklearn)",
 }
 """The only libraries that a pickle can cause to be installed, and what shows that it uses each."""
+
+_IS_WORDY = bytes(bool(re.match(rb'[a-z._\s":\[#L]', bytes([byte]))) for byte in range(256))
+_WORD = b"\1" * 10
+"""Every mark has ten such bytes in a row. Arrays of numbers, the bulk of a model, seldom do."""
 
 
 def libraries_of(path: Path, file_format: str | None) -> dict[str, str]:
@@ -63,17 +67,16 @@ def libraries_of(path: Path, file_format: str | None) -> dict[str, str]:
 
 def _scan(path: Path, file_format: str, marks: dict[str, bytes]) -> dict[str, str]:
     """For each mark that is in the file, the version that it shows."""
-    found, tail, size = {}, b"", 0
+    found, window, size = {}, b"", 0
     # A damaged file is left for its library to describe.
     with suppress(EOFError, KeyError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error):
         for chunk in _content(path, file_format):
-            window, tail = tail + chunk, chunk[-_OVERLAP_BYTES:]
-            for name, mark in marks.items():
-                for match in re.finditer(mark, window, re.DOTALL):
-                    # One that touches the end may be cut short, and will come again.
-                    if match.end() < len(window) or len(chunk) < _CHUNK_BYTES:
+            # A version that the last window cut short is whole in this one, and replaces it.
+            window = window[-_OVERLAP_BYTES:] + chunk
+            if _WORD in window.translate(_IS_WORDY):
+                for name, mark in marks.items():
+                    if match := re.search(mark, window, re.DOTALL):
                         found[name] = _version(name, match)
-                        break
             if (size := size + len(chunk)) > MAX_SCANNED_BYTES:
                 break
     return found
