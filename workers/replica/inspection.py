@@ -1,5 +1,6 @@
 """The parts of an import that load a model or a plan, and so run in a child process."""
 
+import gc
 import os
 import resource
 import sys
@@ -22,11 +23,14 @@ from workers.runtimes.plan import runtime_of
 from workers.tensors import Tensors
 
 _OWN_CODE = ("predictor", "pyfunc")
+_GC_ALLOCATIONS = 200_000
+"""At Python's own 700, collections take a tenth of the time that importing scikit-learn does."""
 
 
 def inspect(order: Inspect) -> Inspected:
     artifact = Path(order.artifact)
     os.chdir(artifact.parent)  # Scratch, for a model that writes where it stands.
+    gc.set_threshold(_GC_ALLOCATIONS)
     runtime = runtimes.load(artifact, order.source, 1, order.declaration.predictor)
     memory_mb = _peak_memory_mb()
     with warnings.catch_warnings(action="ignore"):  # Probes are odd rows on purpose.
