@@ -50,8 +50,13 @@ def scratch(owner: str) -> Iterator[Path]:
         yield Path(folder)
 
 
-def fetch(uri: str, folder: Path) -> None:
-    """Copy a file, or a folder's files, into a new folder."""
+def fetch(uri: str, folder: Path, will_edit: bool = False) -> None:
+    """Copy a file, or a folder's files, into a new folder.
+
+    The files of an upload are linked instead: a later upload replaces a name and never writes
+    through it, and the import removes that name.
+    """
+    may_link = staging.is_upload(uri) and store.is_local() and not will_edit
     try:
         with store.opened(staging.find(uri) or unescaped(uri)) as (filesystem, root):
             if not filesystem.exists(root):
@@ -67,10 +72,14 @@ def fetch(uri: str, folder: Path) -> None:
                     f"{uri} holds {len(paths):,} files; an artifact has 1 to {MAX_FILES:,}."
                 )
             room = MAX_BYTES
-            for path in paths:
-                if filesystem.isfile(path):
+            for path in filter(filesystem.isfile, paths):
+                target = folder / PurePosixPath(path).relative_to(base)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if not (may_link and store.link(path, target)):
                     with filesystem.open(path, "rb") as source:
-                        room -= _copy(source, folder / PurePosixPath(path).relative_to(base), room)
+                        _copy(source, target, room)
+                if (room := room - target.stat().st_size) < 0:
+                    raise invalid(f"The artifact is larger than {MAX_BYTES >> 30} GB.")
     except ImportError as error:
         raise invalid(
             f"{uri} is not staged here, and reading it needs a package: {error}."
@@ -83,14 +92,11 @@ def unescaped(uri: str) -> str:
     return unquote(uri) if uri.startswith("file://") else uri
 
 
-def _copy(source: IO[bytes], target: Path, room: int) -> int:
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _copy(source: IO[bytes], target: Path, room: int) -> None:
+    """It stops once it has taken more than the room."""
     with target.open("xb") as copy:
-        while chunk := source.read(_CHUNK_BYTES):
+        while copy.tell() <= room and (chunk := source.read(_CHUNK_BYTES)):
             copy.write(chunk)
-            if copy.tell() > room:
-                raise invalid(f"The artifact is larger than {MAX_BYTES >> 30} GB.")
-        return copy.tell()
 
 
 def seal(folder: Path) -> str:

@@ -5,18 +5,21 @@ A bucket that was asked for is Roost's own, with every name in it. One that only
 """
 
 import base64
+import io
 import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import google_crc32c
+from django.conf import settings
 
 from endpoints import store
 from endpoints.errors import ApiError, invalid, not_found
@@ -27,6 +30,7 @@ ABANDONED_AFTER = timedelta(days=1)
 _BUILT_IN = (UPLOADS_BUCKET, "staging")
 """The second is the SDK's default. It must never be taken for a stranger's bucket."""
 
+_UPLOADS = f"gs://{UPLOADS_BUCKET}/"
 _IMPLIED = b"implied"
 _PARTIAL = "partial-"
 _CHUNK_BYTES = 1 << 20
@@ -138,6 +142,26 @@ def read(found: Object, start: int, end: int) -> Generator[bytes, None, None]:
             yield chunk
 
 
+class _Spool(io.BufferedRandom):
+    """A request's body in a local store. Once it is read, nothing writes it again."""
+
+
+@contextmanager
+def new_spool() -> Iterator[IO[bytes]]:
+    """A file for a request's body. One that a crash leaves goes as an abandoned upload does."""
+    if not store.is_local():
+        with tempfile.TemporaryFile(dir=settings.HOME.root) as file:  # /tmp may be memory.
+            yield file
+        return
+    path = Path(url_of(f"{UPLOADS_BUCKET}/{_PARTIAL}{secrets.token_hex(16)}"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with _Spool(io.FileIO(path, "x+")) as file:
+            yield file
+    finally:
+        path.unlink(missing_ok=True)
+
+
 class Upload:
     """An object that is part way in. It appears whole or not at all.
 
@@ -171,19 +195,16 @@ class Upload:
         return sum(self._parts().values())
 
     def write(self, start: int, content: IO[bytes]) -> None:
-        """What it has already is skipped."""
+        """What it has already is skipped. A whole spool becomes the part, with no copy."""
         if start > (size := self.size):
             raise invalid(f"The upload has {size} bytes, so it cannot go on from {start}.")
         while start < size and (skipped := content.read(min(_CHUNK_BYTES, size - start))):
             start += len(skipped)
-        with store.opened(f"{self._folder}/{size:015}") as (filesystem, path):
-            try:
-                with filesystem.open(path, "wb") as file:
-                    shutil.copyfileobj(content, file, _CHUNK_BYTES)
-            except OSError:
-                with suppress(OSError):  # If the disk is full, this is likely what filled it.
-                    filesystem.rm_file(path)
-                raise
+        part = f"{self._folder}/{size:015}"
+        with suppress(FileExistsError):  # A repeat of this request came first.
+            is_whole_spool = isinstance(content, _Spool) and not content.tell()
+            if not (is_whole_spool and store.link(content.name, part)):
+                _copy_in(content, part)
         if self.size > MAX_OBJECT_BYTES:
             self.discard()
             raise invalid(f"An object is at most {MAX_OBJECT_BYTES >> 30} GB.")
@@ -224,6 +245,19 @@ class Upload:
     def discard(self) -> None:
         with suppress(OSError):
             remove(UPLOADS_BUCKET, f"{_PARTIAL}{self.id}")
+
+
+def _copy_in(content: IO[bytes], url: str) -> None:
+    with store.opened(url) as (filesystem, path):
+        # An artifact may come to share a local part, so none is ever written over.
+        file = filesystem.open(path, "xb" if store.is_local() else "wb")
+        try:
+            with file:
+                shutil.copyfileobj(content, file, _CHUNK_BYTES)
+        except OSError:
+            with suppress(OSError):  # If the disk is full, this is likely what filled it.
+                filesystem.rm_file(path)
+            raise
 
 
 def _join(filesystem: Any, parts: list[str], whole: str) -> str:
@@ -268,16 +302,20 @@ def remove(bucket: str, name: str, with_contents: bool = True) -> None:
                     folder.rmdir()
 
 
+def is_upload(uri: str) -> bool:
+    """Whether it is in the command's bucket, and so goes when its import ends."""
+    return uri.startswith(_UPLOADS)
+
+
 def discard_upload(uri: str) -> None:
-    """Remove what the URI names, if that is in the command's bucket."""
-    if uri.startswith(prefix := f"gs://{UPLOADS_BUCKET}/"):
+    if is_upload(uri):
         with suppress(ApiError, OSError):
-            remove(UPLOADS_BUCKET, uri.removeprefix(prefix).rstrip("/"))
+            remove(UPLOADS_BUCKET, uri.removeprefix(_UPLOADS).rstrip("/"))
 
 
 def discard_abandoned_uploads(in_use: Iterable[str]) -> None:
     """`in_use` has the URIs that imports and jobs have yet to read or write."""
-    kept = {uri.removeprefix(f"gs://{UPLOADS_BUCKET}/").partition("/")[0] for uri in in_use}
+    kept = {uri.removeprefix(_UPLOADS).partition("/")[0] for uri in in_use}
     newest: dict[str, datetime] = {}
     for found in objects_in(UPLOADS_BUCKET, ""):
         upload = found.name.partition("/")[0]

@@ -45,6 +45,20 @@ def prepare() -> None:
         filesystem.makedirs(root, exist_ok=True)
 
 
+def link(source: str, target: Path | str) -> bool:
+    """Give a local file that nothing will write again a second name, which spares a copy.
+
+    False where the file system has no hard links, as some shared folders have not.
+    """
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
 def sync(path: Path | str) -> None:
     """Make a local file, or a folder's list of names, outlast a loss of power."""
     descriptor = os.open(path, os.O_RDONLY)

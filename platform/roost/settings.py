@@ -24,7 +24,6 @@ _STORE = os.environ.get("ROOST_ARTIFACTS", "").removeprefix("file://") or str(HO
 ARTIFACTS = _STORE.rstrip("/") if "://" in _STORE else str(Path(_STORE).resolve())
 ENVIRONMENTS = Path(os.environ.get("ROOST_ENVIRONMENTS") or HOME.root / "environments").resolve()
 SCRATCH = HOME.scratch
-FILE_UPLOAD_TEMP_DIR = HOME.root  # Where request bodies are spooled. /tmp may be memory.
 REDIS_URL = os.environ.get("ROOST_REDIS_URL")
 _ADDRESS = r"([\w.-]+|\[[\w:]+\])(:\d+)?"
 _LAST_ADDRESS = HOME.https_address.read_text() if HOME.https_address.exists() else "127.0.0.1:8443"

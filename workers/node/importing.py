@@ -141,7 +141,7 @@ def _import_server(artifact: Path, image: str) -> Imported:
 def _fetch_examples(uri: str | None, scratch: Path, node: Node) -> str | None:
     if not uri:
         return None
-    artifacts.fetch(uri, folder := scratch / "examples")
+    artifacts.fetch(uri, folder := scratch / "examples", will_edit=True)
     match list(folder.iterdir()):
         case [file] if file.is_file():
             if opening_of(file).startswith(b"PAR1"):

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import AsyncIterator
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from django.http import HttpResponseBase, StreamingHttpResponse
 from rest_framework.request import Request
@@ -14,6 +14,7 @@ from rest_framework.response import Response
 from endpoints import staging
 from endpoints.api import requests
 from endpoints.api.base import View
+from endpoints.api.spooling import body_of
 from endpoints.errors import ApiError, Code, invalid, not_found
 from endpoints.names import UPLOADS_BUCKET
 from endpoints.policies.access import Action
@@ -125,7 +126,7 @@ class UploadObject(View):
         return Action.UPLOAD if self.kwargs["bucket"] == UPLOADS_BUCKET else Action.ADMINISTER
 
     def post(self, request: Request, bucket: str) -> Response:
-        kind, content = request.query_params.get("uploadType"), cast(IO[bytes], request._request)
+        kind, content = request.query_params.get("uploadType"), body_of(request)
         metadata: dict[str, Any] = {}
         if kind == "multipart":
             metadata, content = _parts(request.content_type, content.read(MAX_MULTIPART_BYTES + 1))
@@ -159,7 +160,7 @@ class UploadObject(View):
         if receipt := upload.receipt():
             return Response(_show(receipt[0]) | {"crc32c": receipt[1]})
         if span[1]:
-            upload.write(int(span[1]), cast(IO[bytes], request._request))
+            upload.write(int(span[1]), body_of(request))
         if str(size := upload.size) == span[2] or header is None:
             return _finished(upload, None, is_resumable=True)
         return Response({}, 308, headers={"Range": f"bytes=0-{size - 1}"} if size else {})
