@@ -144,9 +144,7 @@ class Page(View):
             "is_admin": self.may(Action.ADMINISTER),
             "reads_all": self.may(Action.READ),
             "reads_project": self.may(Action.READ, project),
-            "reads_endpoints": self.may(
-                Action.READ, project, min(self.grant.endpoints, default=None)
-            ),
+            "reads_endpoints": self.may(Action.READ, project, self.grant.any_endpoint),
             "query": self.request.GET,
             "path": self.request.get_full_path(),
         }
@@ -180,7 +178,7 @@ class ListPage(Page):
     """If a member whose scope is some endpoints may see the list at all."""
 
     def authorise(self, action: Action) -> None:
-        any_in_scope = min(self.grant.endpoints, default=None) if self.endpoint_field else None
+        any_in_scope = self.grant.any_endpoint if self.endpoint_field else None
         authorise(self.grant, action, self.grant.project or None, any_in_scope)
 
     def in_scope(self, rows: QuerySet[M]) -> QuerySet[M]:

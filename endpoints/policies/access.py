@@ -48,6 +48,11 @@ class Grant:
     rate_limit: int = 0
     """Predictions a second, or 0 for any number."""
 
+    @property
+    def any_endpoint(self) -> str | None:
+        """To authorise a list by. One that is scoped to endpoints may list, and sees only those."""
+        return min(self.endpoints, default=None)
+
 
 def authorise(
     grant: Grant | None, action: Action, project: str | None = None, endpoint: str | None = None

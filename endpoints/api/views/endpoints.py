@@ -45,8 +45,7 @@ def _shown(endpoint: models.Endpoint) -> Response:
 
 class Endpoints(View):
     def authorise(self, action: Action) -> None:
-        # A key that is scoped to endpoints may list, and sees only those.
-        any_in_scope = next(iter(self.grant.endpoints), None) if self.grant else None
+        any_in_scope = self.grant.any_endpoint if self.grant else None
         authorise(self.grant, action, self.parent.project, any_in_scope)
 
     def get(self, request: Request, **_: str) -> Response:

@@ -48,7 +48,7 @@ class LindormView(View):
         return (self.grant and self.grant.project) or DEFAULT_PROJECT
 
     def authorise(self, action: Action) -> None:
-        any_in_scope = min(self.grant.endpoints, default=None) if self.grant else None
+        any_in_scope = self.grant.any_endpoint if self.grant else None
         authorise(self.grant, action, self.project, self.kwargs.get("name", any_in_scope))
 
     def handle_exception(self, error: Exception) -> Response:

@@ -28,9 +28,6 @@ from roost.gateway.inference import Inference, malformed, send_whole
 from roost.gateway.relay import MAX_CONTROL_BODY_BYTES, Relay
 from roost.gateway.targets import Errors, parse_target
 
-_OF_CONTROL = ("addresses", "ai", "audit", "keys", "projects", "signInLinks", "users", "workers")
-"""Under /v1."""
-
 _METRICS = Headers({"Content-Type": metrics.CONTENT_TYPE})
 
 
@@ -114,6 +111,6 @@ class GatewayApp:
             return 200, JSON, orjson.dumps(statuses.openai_models(routes))
         if path == "/v1/models":
             return error_reply(invalid("Missing model name in request."), Errors.TEXT)
-        if path.startswith("/v1/") and path.split("/")[2] not in _OF_CONTROL:
+        if path.startswith("/v1/models"):
             return error_reply(malformed(scope), Errors.TEXT)
         return None

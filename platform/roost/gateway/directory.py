@@ -102,17 +102,16 @@ def pinned_by_version(route: Route, target: Target) -> Pool:
         )
     if found:
         return route.pools[found[0]]
-    if target.label and target.verb.startswith("tfserving"):
+    if target.label and target.is_tfserving:
         raise invalid(f"Unrecognized servable version label: {target.label[:200]}")
     raise missing(target)
 
 
 def missing(target: Target) -> ApiError:
-    """TF Serving's clients are known to match on its words."""
     name, version = target.endpoint_id[:200], (target.version or target.label)[:200]
     if target.name:
         return not_found(f"Endpoint {target.name}")
-    if not target.verb.startswith("tfserving"):
+    if not target.is_tfserving:
         return not_found(f"Version {version} of model {name}" if version else f"Model {name}")
     if target.verb.endswith(("status", "Status")):
         which = f"version {target.version}" if target.version else "any versions"
@@ -122,7 +121,7 @@ def missing(target: Target) -> ApiError:
 
 
 def without_traffic(target: Target) -> ApiError:
-    if target.verb.startswith("tfserving"):
+    if target.is_tfserving:
         return missing(target)
     if target.verb == "lindorm.infer":
         return failed_precondition(f"Model {target.endpoint_id} is not READY: see its status.")

@@ -69,7 +69,7 @@ class Inference:
             return 200, JSON, b""
         if scope["method"] != target.http_method:
             wrong = ApiError(Code.INVALID_ARGUMENT, f"This call is a {target.http_method}.", 405)
-            raise malformed(scope) if target.verb.startswith("tfserving") else wrong
+            raise malformed(scope) if target.is_tfserving else wrong
         if describe := statuses.OF_A_MODEL.get(target.verb):
             route = self._dispatcher.find(target, dict(scope["headers"]))
             return 200, JSON, orjson.dumps(describe(route, target))

@@ -33,6 +33,11 @@ class Target(NamedTuple):
     path: str = ""
     """The route to ask of a user's own server, with its query, as the client spelled it."""
 
+    @property
+    def is_tfserving(self) -> bool:
+        """Its clients are known to match on the words of TF Serving's errors."""
+        return self.verb.startswith("tfserving.")
+
 
 IN_THE_BODY = "?"
 """In place of an endpoint's id, where the body's `model` has it."""

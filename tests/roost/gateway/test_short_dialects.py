@@ -83,6 +83,7 @@ def test_a_name_is_looked_up_in_the_keys_project(roost, two_versions, toy_folder
 @pytest.mark.parametrize(
     ("method", "path", "status", "error"),
     [
+        ("GET", "/v1/modelsa", 400, "Malformed request: GET /v1/modelsa"),
         ("GET", "/v1/models/a/", 400, "Malformed request: GET /v1/models/a/"),
         ("POST", "/v1/models/a", 400, "Malformed request: POST /v1/models/a"),
         (

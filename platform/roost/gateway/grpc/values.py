@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from google.protobuf import struct_pb2
@@ -47,26 +47,30 @@ def plain(value: Any) -> Any:
 def _rows_of_numbers(values: Sequence[bytes]) -> list[tuple[float, ...]] | None:
     if not values or not 0 < (width := len(values[0]) // _STRIDE) <= MAX_PATTERN_WIDTH:
         return None
-    layout, mask, marks = _pattern(width)
+    _, layout, mask, marks = _pattern(width)
     for value in values:
         if len(value) != layout.size or int.from_bytes(value) & mask != marks:
             return None
     return list(map(layout.unpack, values))
 
 
+class _Pattern(NamedTuple):
+    """Of a list of so many numbers."""
+
+    opening: bytes
+    """What comes before its first element."""
+    layout: struct.Struct
+    mask: int
+    """It covers the bytes that are not the numbers' own, which must be `marks`."""
+    marks: int
+
+
 @lru_cache(maxsize=32)
-def _pattern(width: int) -> tuple[struct.Struct, int, int]:
-    """For a list of so many numbers: where they are, a mask of its other bytes, and those bytes."""
-    opening = len(zeros := _serialised([0.0] * width)) - width * _STRIDE
-    mask = b"\xff" * opening + (b"\xff" * len(_NUMBER) + bytes(8)) * width
-    layout = struct.Struct(f"<{opening}x" + f"{len(_NUMBER)}xd" * width)
-    return layout, int.from_bytes(mask), int.from_bytes(zeros)
-
-
-@lru_cache(maxsize=256)
-def _opening(width: int) -> bytes:
-    """What comes before the first element in a list of this many numbers."""
-    return _serialised([0.0] * width)[: -width * _STRIDE]
+def _pattern(width: int) -> _Pattern:
+    opening = (zeros := _serialised([0.0] * width))[: -width * _STRIDE]
+    mask = b"\xff" * len(opening) + (b"\xff" * len(_NUMBER) + bytes(8)) * width
+    layout = struct.Struct(f"<{len(opening)}x" + f"{len(_NUMBER)}xd" * width)
+    return _Pattern(opening, layout, int.from_bytes(mask), int.from_bytes(zeros))
 
 
 def from_json(values: list[Any]) -> list[bytes]:
@@ -76,9 +80,9 @@ def from_json(values: list[Any]) -> list[bytes]:
         return list(map(struct.Struct("<cd").pack, [_NUMBER[2:]] * len(values), values))
     if kinds == {list} and len(widths := set(map(len, values))) == 1 and (width := widths.pop()):
         cells = list(chain.from_iterable(values))
-        if set(map(type, cells)) <= {float, int}:
+        if width <= MAX_PATTERN_WIDTH and set(map(type, cells)) <= {float, int}:
             packed = b"".join(map(struct.Struct("<3sd").pack, [_NUMBER] * len(cells), cells))
-            opening, size = _opening(width), width * _STRIDE
+            opening, size = _pattern(width).opening, width * _STRIDE
             return [opening + packed[start : start + size] for start in range(0, len(packed), size)]
     if kinds == {str}:  # Labels, of which there are few.
         return list(map({text: _serialised(text) for text in set(values)}.__getitem__, values))
