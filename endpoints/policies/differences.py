@@ -5,7 +5,7 @@ or do not. Other numbers are measured against how much they vary from row to row
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -22,6 +22,9 @@ VARIED = 12
 FORM = "the form of the reply"
 _ENVELOPES = ("predictions", "outputs", "results", "result", "data", "output", "choices")
 _OTHERS = ""
+
+Pair = tuple[str, Any, Any]
+"""An output, and each model's value."""
 
 
 class Numbers(Struct):
@@ -142,16 +145,19 @@ def _kind(value: Any) -> type:
     return str if is_unmeasurable else type(value)
 
 
-def _pairs(ours: Any, theirs: Any, output: str, depth: int = 0) -> Iterator[tuple[str, Any, Any]]:
+def _pairs(ours: Any, theirs: Any, output: str, depth: int = 0) -> Iterator[Pair]:
     """The values side by side. Where the forms part, the pair is of what is there."""
     if depth > 32:
         return
     if type(ours) is type(theirs) is dict and ours.keys() == theirs.keys():
-        if type(name := ours.get("name")) is str and "data" in ours:  # One of a list of tensors.
-            output = f"{output}.{name}"
-        for key in ours:
-            yield from _pairs(ours[key], theirs[key], f"{output}.{key}", depth + 1)
+        if _is_tensor(ours):
+            output = f"{output}.{ours['name']}"
+        yield from _in_turn(_pairs(ours[k], theirs[k], f"{output}.{k}", depth + 1) for k in ours)
     elif type(ours) is type(theirs) is list and len(ours) == len(theirs):
+        if ours and _is_tensor(ours[0]):
+            tensors = zip(ours, theirs, strict=True)
+            yield from _in_turn(_pairs(our, their, output, depth + 1) for our, their in tensors)
+            return
         for our, their in zip(ours, theirs, strict=True):
             if _are_columns(our) and type(their) is list and len(our) == len(their):
                 names = (f"{output}[{column}]" for column in range(len(our)))
@@ -160,6 +166,21 @@ def _pairs(ours: Any, theirs: Any, output: str, depth: int = 0) -> Iterator[tupl
                 yield from _pairs(our, their, output, depth + 1)
     else:
         yield output, ours, theirs
+
+
+def _is_tensor(value: Any) -> bool:
+    return type(value) is dict and type(value.get("name")) is str and "data" in value
+
+
+def _in_turn(outputs: Iterable[Iterator[Pair]]) -> Iterator[Pair]:
+    """A value of each, round and round, so that a long one cannot take all of MAX_VALUES."""
+    while outputs:
+        unended = []
+        for pairs in outputs:
+            if pair := next(pairs, None):
+                yield pair
+                unended.append(pairs)
+        outputs = unended
 
 
 def _are_columns(row: Any) -> bool:

@@ -121,6 +121,27 @@ def test_each_tensor_of_a_reply_is_an_output_of_its_own():
     assert differences.largest() == (1, "share.data")
 
 
+def test_two_thousand_values_of_a_reply_are_compared():
+    for alike, share in [(1999, 1 / 2000), (2000, 0)]:
+        (differences := Differences()).add(["a"] * 3000, ["a"] * alike + ["b"] * (3000 - alike))
+        assert differences.largest()[0] == share
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda long, label: [{"long": long, "label": label}],
+        lambda long, label: {"long": [long], "label": [label]},
+        lambda long, label: [{"name": "long", "data": long}, {"name": "label", "data": [label]}],
+    ],
+    ids=["rows", "columns", "tensors"],
+)
+def test_a_long_output_hides_no_other(reply):
+    (differences := Differences()).add(reply([0.5] * 3000, "hen"), reply([0.5] * 3000, "fox"))
+    difference, output = differences.largest()
+    assert (difference, output[:5]) == (1, "label")
+
+
 def test_a_tally_stays_small_when_the_keys_of_replies_vary():
     total = Differences()
     for number in range(500):
