@@ -1,6 +1,7 @@
 """Drift: how an endpoint's logged requests differ from earlier ones, or from its examples."""
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -16,11 +17,15 @@ from endpoints.policies import drift
 from endpoints.policies.differences import predictions_in
 
 MAX_REQUESTS = 1000
+MAX_ROWS = 2000
 MAX_BYTES = 2 << 20
 """The most that is read of each side's requests."""
 
 SHOWN_SHIFTS = 24
 WINDOWS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
+
+_DEFAULT = "prediction"
+"""What the answers of the default method are called. Any other's go by its name."""
 
 Columns = dict[str, list[Any]]
 Log = QuerySet[LoggedRequest]
@@ -34,14 +39,16 @@ class Drift(Requests):
             return {}
         inputs = version.signature["inputs"]
         names = [field["name"] for field in inputs]
+        method = next(iter(version.signature["methods"]), "")
         preview = artifacts.preview_of(version.artifact_id) if version.example_counts else {}
         against = self.request.GET.get("against") or ("examples" if preview else "half")
         log = self.endpoint.requests.filter(status=200)
         if against == "examples" and preview:
-            before = _columns(preview["instances"], preview["predictions"], names)
-            now = _read(log, names)
+            before = _columns(preview["instances"], {_DEFAULT: preview["predictions"]}, names)
+            now = _read(log, names, method)
         else:
-            before, now = (_read(part, names) for part in _in_two(log, WINDOWS.get(against)))
+            parts = _in_two(log, WINDOWS.get(against))
+            before, now = (_read(part, names, method) for part in parts)
         for field in inputs:
             if field.get("unused"):
                 before.pop(field["name"], None)
@@ -76,25 +83,38 @@ def _in_two(log: Log, period: timedelta | None) -> tuple[Log, Log]:
     return log.filter(pk__lt=middle), log.filter(pk__gte=middle)
 
 
-def _read(entries: Log, names: list[str]) -> Columns:
+def _read(entries: Log, names: list[str], default_method: str) -> Columns:
     """The newest of them, as far as they have `instances` in JSON."""
-    chosen, room = [], MAX_BYTES
-    for pk, size in entries.order_by("-pk").values_list("pk", "size")[:MAX_REQUESTS]:
+    chosen, room, entries = [], MAX_BYTES, entries.order_by("-pk")
+    for pk, size in entries.values_list("pk", "size")[:MAX_REQUESTS]:
         if (room := room - size) > 0:
             chosen.append(pk)
-    instances, predictions = [], []
-    for request, reply in entries.filter(pk__in=chosen).values_list("request", "reply"):
+    instances: list[Any] = []
+    predictions: Columns = defaultdict(list)
+    for headers, *bodies in entries.filter(pk__in=chosen).values_list(
+        "headers", "request", "reply"
+    ):
         with suppress(LookupError, RecursionError, TypeError, ValueError):
-            rows, answers = json.loads(bytes(request))["instances"], predictions_in(bytes(reply))
-            instances += rows if type(rows) is list else []
-            predictions += answers if type(answers) is list else []
+            request, answers = json.loads(bytes(bodies[0])), predictions_in(bytes(bodies[1]))
+            instances += rows if type(rows := request["instances"]) is list else []
+            method = _method_of(request) or headers.get("x-roost-method") or default_method
+            name = _DEFAULT if method == default_method else str(method)
+            predictions[name] += answers if type(answers) is list else []
     return _columns(instances, predictions, names)
 
 
-def _columns(instances: list[Any], predictions: list[Any], names: list[str]) -> Columns:
-    features = drift.columns_of(instances[: 2 * MAX_REQUESTS], names, "instance")
-    answers = drift.columns_of(predictions[: 2 * MAX_REQUESTS], [], "prediction")
-    return {f"\N{RIGHTWARDS ARROW} {name}": own for name, own in answers.items()} | features
+def _method_of(request: dict[str, Any]) -> Any:
+    parameters = request.get("parameters")
+    return request.get("signature_name") or (type(parameters) is dict and parameters.get("method"))
+
+
+def _columns(instances: list[Any], predictions: Columns, names: list[str]) -> Columns:
+    answers = {
+        f"\N{RIGHTWARDS ARROW} {name}": values
+        for whole, rows in predictions.items()
+        for name, values in drift.columns_of(rows[:MAX_ROWS], [], whole).items()
+    }
+    return answers | drift.columns_of(instances[:MAX_ROWS], names, "instance")
 
 
 def _drawn(shift: drift.Shift) -> Context:

@@ -12,7 +12,17 @@ from django.urls import resolve
 from django.utils import timezone
 
 from endpoints.console.urls import urlpatterns
-from endpoints.models import Endpoint, Key, Operation, Rollout, SignInLink, Version, Worker
+from endpoints.models import (
+    Endpoint,
+    Key,
+    LoggedRequest,
+    Operation,
+    Rollout,
+    SignInLink,
+    Version,
+    Worker,
+)
+from endpoints.policies import passes
 from endpoints.services import keys, users
 from tests.support.installation import PARENT
 
@@ -212,6 +222,14 @@ def test_a_pass_does_only_what_it_was_issued_for(api, names):
     ]
 
 
+@pytest.mark.parametrize(("page", "life_s"), [("import", 6 * 3600), (f"{E}/try", 60)])
+def test_a_pass_expires(api, names, page, life_s):
+    client, before = signed_in(api.token), timezone.now().timestamp()
+    issued = client.post(f"/console/{page}", {"do": "pass"}).text.encode()
+    assert passes.read(issued, keys.signing_secret(), before + life_s - 1)
+    assert not passes.read(issued, keys.signing_secret(), timezone.now().timestamp() + life_s + 1)
+
+
 def test_a_form_that_is_out_of_date_changes_nothing(api, names):
     admin, url = signed_in(api.token), f"/console/{E}/settings"
     form = json.loads(re.search(r"hx-vals='(.*?)'", admin.get(url).text)[1])
@@ -228,6 +246,40 @@ def test_a_caller_sees_none_of_the_training_values(api, names):
             False,
             True,
         ]
+
+
+def drift_after(api, *entries):
+    """Against fifty rows of 5, answered by 1. Each entry is a request and what else to log."""
+    endpoint, now = Endpoint.objects.get(endpoint_id="e"), timezone.now()
+    plain = {"status": 200, "seconds": 0, "headers": {}, "size": 1, "time": now}
+    older = {"time": now - timedelta(minutes=90)}
+    LoggedRequest.objects.bulk_create(
+        LoggedRequest(
+            endpoint=endpoint,
+            request=json.dumps(request).encode(),
+            **plain | {"reply": b'{"predictions": [1]}'} | fields,
+        )
+        for request, fields in [*[({"instances": [[5]]}, older)] * 50, *entries]
+    )
+    shown = signed_in(api.token).get(f"/console/{E}/drift?against=hour").context
+    return shown["rows"][1], [shift["size"] for shift in shown["shifts"]]
+
+
+@pytest.mark.parametrize(
+    ("newest", "rows_each", "size", "rows"),
+    [(1000, 1, 1, 1000), (40, 50, 1, 2000), (40, 1, 52_000, 40)],
+    ids=["requests", "rows", "bytes"],
+)
+def test_drift_takes_only_the_newest_of_the_log(api, names, newest, rows_each, size, rows):
+    changed, same = (({"instances": [[n]] * rows_each}, {"size": size}) for n in (0, 5))
+    assert drift_after(api, *[changed] * 200, *[same] * newest) == (rows, ["small", "small"])
+
+
+def test_another_methods_answers_are_not_drift(api, names):
+    plain, other = {"instances": [[5]]}, {"reply": b'{"predictions": [-7.5]}'}
+    by_body = plain | {"parameters": {"method": "decision_function"}}, other
+    by_header = plain, other | {"headers": {"x-roost-method": "decision_function"}}
+    assert drift_after(api, *[(plain, {}), by_body, by_header] * 40) == (120, ["small", "small"])
 
 
 @pytest.mark.parametrize(("against", "rows"), [("half", [50, 50]), ("hour", [60, 40])])
