@@ -10,24 +10,28 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 
 from endpoints.errors import ApiError
 from tests.fuzzing.replicas import SIGNATURES, outcome
+from tests.support import toys
 from tests.support.explaining import answer, explanations_of
 from tests.support.gateway import Transport
 from tests.support.models import load, load_model, table
 from tests.support.waiting import eventually
-from workers.batch import running
+from workers.batch import client, running
 from workers.batch.spec import Batch, Shaping
 from workers.compiler import lookup
 from workers.compiler.steps import NoPlan
 from workers.dialects.tfserving.protos import messages
 from workers.errors import BadRequest, Unservable
-from workers.link import ERROR, HEADER, REPLY, REQUEST
-from workers.node import children, environments, importing, slots
-from workers.orders import Cut, ReadParquet, Ready
+from workers.link import ERROR, HEADER, REPLY, REQUEST, CallHead
+from workers.node import batches, children, environments, importing, slots
+from workers.node.survey import survey
+from workers.orders import Cut, ReadParquet, Ready, Serve
 from workers.replica import examples, jobs, saved_models, server
 from workers.servers import upstream
 from workers.signature import Declaration, Field
@@ -100,6 +104,20 @@ def test_the_values_of_an_explanation_by_a_predictor(tmp_path):
     assert "the limit is 250,000" in answer(explanations, [[0] * 250_002])
 
 
+def test_the_sides_of_an_image_that_xrai_explains():
+    def settle(*shape):
+        signature = replace(SIGNATURES["matrix"], inputs=(Field("x", "float32", shape),))
+        runtime = Mock(signature=signature, run=lambda _, rows: {"y": rows["x"].sum((1, 2))})
+        runtime.differentiate.return_value = lambda rows, _: {"x": np.ones_like(rows["x"])}
+        spec = {"parameters": {"xraiAttribution": {}}}
+        return explanations_of(runtime, spec, [np.ones(shape).tolist()]).settled
+
+    assert settle(512, 2)["outputName"] == settle(2, 512)["outputName"] == "y"
+    for shape in [(513, 2), (2, 513)]:
+        with pytest.raises(Unservable, match="up to 512 pixels"):
+            settle(*shape)
+
+
 def test_examples_are_cut_to_a_count_and_refused_past_a_size(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "MAX_EXAMPLES", 2)
     for name, line in [("in.csv", "1,2,3\n"), ("in.jsonl", "[1,2,3]\n")]:
@@ -133,6 +151,39 @@ def test_the_shards_and_rows_of_a_job(tmp_path, monkeypatch, limit, kind, conten
     batch = Batch(kind, "jsonl", Shaping(), SIGNATURES["floats"], None, False, 0)
     with pytest.raises(Unservable, match=cause):
         running.cut(Cut(batch, [(str(path), "in")], 1))
+
+
+def test_a_shard_is_at_most_128_megabytes_however_few_the_cores(db, tmp_path):
+    with (path := tmp_path / "in").open("wb") as sparse:
+        for megabytes in range(1, 271):
+            sparse.seek((megabytes << 20) - 1)
+            sparse.write(b"\n")
+    source = {"instancesFormat": "jsonl", "gcsSource": {"uris": [path.as_uri()]}}
+    job = Mock(output_directory=(tmp_path / "out").as_uri(), job_id="1")
+    job.request = {"inputConfig": source, "outputConfig": {"predictionsFormat": "jsonl"}}
+    job.version.signature = to_builtins(SIGNATURES["floats"])
+    runner = batches.Runner(job, Mock())
+    runner._wait = lambda child, shard, result: eventually(result)
+    assert [(piece.stop - piece.start) >> 20 for piece in runner._cut(None)] == [128, 128, 14]
+
+
+def test_a_jobs_call_that_does_not_end(monkeypatch, toy_folder, tmp_path_factory):
+    monkeypatch.setattr(client, "CALL_TIMEOUT_S", 0)  # A replica adds two seconds.
+    scratch = tmp_path_factory.mktemp("s")
+    order = Serve(
+        *(str(toy_folder), survey(toy_folder, Declaration()).source, None),
+        *(load(toy_folder).signature, "batch", "1", str(scratch / "a"), 1, str(scratch), None),
+    )
+    replica = children.Child(order, children.spawn(children.OWN_PYTHON, 1), lambda: None)
+    try:
+        assert isinstance(eventually(lambda: replica.outcome), Ready)
+        body = json.dumps({"instances": [[toys.SLEEP, 60]]}).encode()
+        with pytest.raises(ConnectionError, match="replica ended"):
+            client.ReplicaClient(order.address).ask(CallHead("predict"), body)
+        eventually(lambda: replica.ended)
+        assert "timeout" in str(replica.failure())
+    finally:
+        replica.kill()
 
 
 @pytest.mark.parametrize(

@@ -43,5 +43,6 @@ def test_readiness():
     assert not replicas_are_up(1, [], soon, "no room")
     with pytest.raises(ApiError, match="no room"):
         replicas_are_up(1, [], 2 * soon, "no room")
+    assert not replicas_are_up(1, [], timedelta(minutes=15))
     with pytest.raises(ApiError, match="Only 0 of 1"):
-        replicas_are_up(1, [], timedelta(hours=1))
+        replicas_are_up(1, [], timedelta(minutes=15) + soon)

@@ -102,6 +102,16 @@ def test_versions_and_labels_are_served_as_soon_as_the_port_is_open(server):
     )
 
 
+def test_a_body_may_have_a_hundred_megabytes(server):
+    def status(size):
+        head = f"Host: roost\r\nExpect: 100-continue\r\nContent-Length: {size}\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", server.port), 30) as connection:
+            connection.sendall(f"POST /v1/models/plain:predict HTTP/1.1\r\n{head}".encode())
+            return connection.recv(100).split()[1]
+
+    assert [status(100 << 20), status((100 << 20) + 1)] == [b"100", b"413"]
+
+
 def test_classify_and_regress(server):
     def results(verb, **body):
         return server.anyone.post(f"./many:{verb}", json={"signature_name": verb, **body}).json()
