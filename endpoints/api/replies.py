@@ -3,6 +3,8 @@
 import base64
 from typing import Any
 
+from django.db.models import F, Prefetch
+
 from endpoints.api.batch_requests import FORMATS
 from endpoints.models import (
     AuditRecord,
@@ -27,7 +29,22 @@ Json = dict[str, Any]
 Kind = Operation.Kind
 
 VERSION_PREFETCH = ("aliases", "deployed_models__endpoint")
-ENDPOINT_PREFETCH = ("deployed_models__version__model", "deployed_models__replicas__worker")
+ENDPOINT_PREFETCH = (
+    Prefetch("deployed_models", DeployedModel.objects.defer("explanation_spec", "update_time")),
+    # A signature may be far larger than all else that is shown.
+    Prefetch(
+        "deployed_models__version", Version.objects.select_related("model").only("number", "model")
+    ),
+    # Into a plain list, or Django would build a query set for each deployed model.
+    Prefetch(
+        "deployed_models__replicas",
+        Replica.objects.filter(retired_revision=None)
+        .annotate(worker_name=F("worker__name"))
+        .defer("create_time")
+        .order_by("pk"),
+        to_attr="routed_replicas",
+    ),
+)
 
 
 def show_version(version: Version, numbered: bool = False) -> Json:
@@ -80,8 +97,9 @@ def show_endpoint(endpoint: Endpoint) -> Json:
     }
 
 
-def _show_deployed_model(deployed: DeployedModel) -> Json:
-    replicas = [replica for replica in deployed.replicas.all() if replica.retired_revision is None]
+def _show_deployed_model(deployed: Any) -> Json:
+    """One that came by `ENDPOINT_PREFETCH`."""
+    replicas = deployed.routed_replicas
     failures = (_cause(replica) for replica in replicas if replica.failure)
     shown = describe_deployed_model(deployed)
     if deployed.sleeps:  # Only v1beta1 has it, so it is no part of an operation's result.
@@ -101,7 +119,7 @@ def _show_deployed_model(deployed: DeployedModel) -> Json:
         "replicas": [
             {
                 "id": str(replica.pk),
-                "worker": replica.worker.name,
+                "worker": replica.worker_name,
                 "ready": replica.state == State.READY,
                 "state": replica.state,
                 "memoryMb": replica.memory_mb,

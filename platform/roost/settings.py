@@ -103,7 +103,7 @@ REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": [],
     "DEFAULT_PARSER_CLASSES": ["endpoints.api.parsers.AnyTypeJsonParser"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_RENDERER_CLASSES": ["endpoints.api.renderers.QuickJsonRenderer"],
     "EXCEPTION_HANDLER": "endpoints.api.base.handle_exception",
     "UNAUTHENTICATED_USER": None,
 }

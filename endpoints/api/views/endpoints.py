@@ -52,6 +52,7 @@ class Endpoints(View):
         rows = models.Endpoint.objects.filter(**self.parent._asdict())
         if self.grant and self.grant.endpoints:
             rows = rows.filter(endpoint_id__in=self.grant.endpoints)
+        rows = rows.defer("lindorm", "previous_split", "version_states")  # JSON that is not shown.
         return Response(
             ENDPOINTS.page(rows.prefetch_related(*ENDPOINT_PREFETCH), request.query_params)
         )

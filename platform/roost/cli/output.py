@@ -6,11 +6,12 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import click
+import msgspec
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SPINNER = "|/-\\"
@@ -29,6 +30,11 @@ def show_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def show_json_list(items: Iterable[Any]) -> None:
+    """Of the API's resources, which hold no NaN. Python's own indenting is far slower."""
+    click.echo(msgspec.json.format(json.dumps(list(items)), indent=2))
+
+
 def show_table(
     items: Sequence[Any], columns: Mapping[str, Callable[[Any], Any]], if_empty: str
 ) -> None:
@@ -37,8 +43,7 @@ def show_table(
         return
     rows = [list(columns), *([str(cell(item)) for cell in columns.values()] for item in items)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
 def last_part(name: str) -> str:

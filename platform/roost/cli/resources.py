@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from roost.cli.output import last_part, say, show_json, show_table
+from roost.cli.output import last_part, say, show_json, show_json_list, show_table
 from roost.cli.scaling import Duration
 from roost.client import Client, Json, with_client
 
@@ -21,7 +21,7 @@ def show_list(
     if_empty: str,
 ) -> None:
     if client.as_json:
-        show_json(list(items))
+        show_json_list(items)
     else:
         show_table(list(items), columns, if_empty)
 

@@ -132,6 +132,6 @@ def test_lists_cost_the_same_queries_at_any_length(api, django_assert_num_querie
         api.upload(name)
         api.create_endpoint(name)
         api.deploy(name, name, "1")
-    for path, queries in {"models": 5, "endpoints": 7, "operations": 2}.items():
+    for path, queries in {"models": 5, "endpoints": 5, "operations": 2}.items():
         with django_assert_num_queries(queries):
             assert api.send("GET", path).status_code == 200
