@@ -5,7 +5,8 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -251,7 +252,33 @@ class Table(rows.Chunk):
                 b'{"key":' + json_text.write("".join(own[self.key : self.key + 1])) for own in cells
             ]
         shown = (self._instances.get(row, own) for row, own in zip(rows, cells, strict=True))
-        return [b'{"instance":' + json_text.write(instance) for instance in shown]
+        labels = [b'{"instance":' + json_text.write(instance) for instance in shown]
+        others = self.other_columns
+        return _with_others(
+            labels,
+            {name: ["".join(own[at : at + 1]) for own in cells] for name, at in others.items()},
+        )
+
+    @cached_property
+    def other_columns(self) -> dict[str, int]:
+        """The places of those that an instance leaves out, by names that are made unique."""
+        signature, header = self._batch.signature, self.sheet.header
+        dropped = [field.unused for field in signature.inputs]
+        if header is None:
+            return {signature.names[at]: at for at, unused in enumerate(dropped) if unused}
+        names = header[: named_width(header)]
+        numbered = self._chosen([Line(0, list(map(str, range(len(names)))))])
+        taken = set(numbered.lines[0].cells)
+        if signature.layout != "body":
+            picked = zip_longest(tables.pick_columns(numbered, signature), dropped)
+            taken = {place for (place,), unused in picked if not unused}
+        others: dict[str, int] = {}
+        for at, name in enumerate(names):
+            while name in others:
+                name += "_"
+            if str(at) not in taken:
+                others[name] = at
+        return others
 
     def where(self, row: int) -> str:
         return f"{self.uri}, line {self.sheet.lines[row].number}"
@@ -265,6 +292,17 @@ class Table(rows.Chunk):
         return [sheet.lines[row].cells[own] for row in rows]
 
 
+def _with_others(labels: list[bytes], others: dict[str, list[str]]) -> list[bytes]:
+    """With no key, these cells may be all that tells a row from another."""
+    if not others:
+        return labels
+    each = (dict(zip(others, cells, strict=True)) for cells in zip(*others.values(), strict=True))
+    return [
+        b'%s,"otherColumns":%s' % (label, json_text.write(own))
+        for label, own in zip(labels, each, strict=True)
+    ]
+
+
 class Numbers(rows.Chunk):
     """The same as a `Table`, where every line is sound and the model takes only numbers."""
 
@@ -273,7 +311,7 @@ class Numbers(rows.Chunk):
     def __init__(self, grid: Grid, matrix: Array, first_line: int, blank: Table) -> None:
         self.matrix, self.sound, self.faults = matrix, range(len(matrix)), {}
         self.sheet, self.key = blank.sheet, blank.key
-        self._grid, self._first_line, self._uri = grid, first_line, blank.uri
+        self._grid, self._first_line, self._blank = grid, first_line, blank
 
     @classmethod
     def of(cls, block: bytes, first_line: int, blank: Table) -> "Numbers | None":
@@ -291,10 +329,12 @@ class Numbers(rows.Chunk):
         name = "instance" if self.key is None else "key"
         values = self.matrix[some] if self.key is None else self._grid.cells(some, self.key)
         opening = rows.label(name, b"")
-        return [opening + each for each in rows.split(json_text.write(values))]
+        labels = [opening + each for each in rows.split(json_text.write(values))]
+        others = self._blank.other_columns if self.key is None else {}
+        return _with_others(labels, {own: self._grid.cells(some, at) for own, at in others.items()})
 
     def where(self, row: int) -> str:
-        return f"{self._uri}, line {self._first_line + row}"
+        return f"{self._blank.uri}, line {self._first_line + row}"
 
     def shown(self, rows: Sequence[int]) -> list[Sequence[str]]:
         columns = range(self._grid.width) if self.key is None else [self.key]

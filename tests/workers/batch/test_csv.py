@@ -93,3 +93,32 @@ def test_a_far_line_settles_the_decimal_mark_and_the_order_of_a_date(tmp_path):
     (path := tmp_path / "in.csv").write_text("id;n;day\na;1.234;01/02/2024\nb;1,5;13/02/2024\n")
     first = read(path, 1, signature_of("columns", "float64"))[0]
     assert json.loads(first.removeprefix(b'{"key":"a"')) == [[1234, "2024-02-01T00:00:00"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "left_out", "others"),
+    [
+        ("b,id,a\n1,007,2", "columns", [], {"id": "007"}),
+        ('b,id,a\n1,"0,7",2', "columns", [], {"id": "0,7"}),
+        (",note,A,b,note,\n0,x,1,2,y,", "columns", [], {"": "0", "note": "x", "note_": "y"}),
+        ("a,id,b\n1,007,2", "columns", ["id"], {"id": "007"}),
+        ("a,id,b\n1,007,2", "body", ["id"], {"id": "007"}),
+        ("a,id,b\n1,007,2", "dropping", [], {"id": "007"}),
+        ("1,007,2", "dropping", [], {"id": "007"}),
+        ("b,a\n1,2", "columns", [], None),
+        ("1,2", "columns", [], None),
+    ],
+)
+def test_with_no_key_every_cell_is_echoed(tmp_path, text, layout, left_out, others):
+    a, b, dropped = Field("a", "float64"), Field("b", "float64"), Field("id", "any", unused=True)
+    signature = Signature(
+        interface="",
+        layout=layout.replace("dropping", "columns"),
+        inputs={"columns": (a, b), "dropping": (a, dropped, b), "body": ()}[layout],
+        methods={"predict": ()},
+    )
+    batch = Batch("csv", "jsonl", Shaping(excluded_fields=left_out), signature, None, False, 0)
+    (path := tmp_path / "in.csv").write_text(text)
+    (chunk,) = csv.read(*csv.cut(str(path), "in", 1000, batch), batch)
+    (label,) = chunk.labels(chunk.sound)
+    assert json.loads(label + b"}").get("otherColumns") == others
