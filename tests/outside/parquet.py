@@ -11,7 +11,10 @@ from pyarrow import parquet
 paths = list(map(Path, sys.argv[1:]))
 if paths[0].suffix != ".parquet":
     rows = list(map(json.loads, paths[0].read_bytes().splitlines()))
-    parquet.write_table(pyarrow.Table.from_pylist(rows), paths[1], row_group_size=700)
+    table = {name: [row[name] for row in rows] for name in rows[0]}
+    if "coded" in table:
+        table["coded"] = pyarrow.array(table["coded"]).dictionary_encode()
+    parquet.write_table(pyarrow.table(table), paths[1], row_group_size=len(rows) * 9 // 10)
 else:
     for path in paths:
         lines = map(json.dumps, parquet.read_table(path).to_pylist())

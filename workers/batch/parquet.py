@@ -1,10 +1,15 @@
 """Parquet, by pyarrow, which has an environment of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import orjson
 import pyarrow
+from msgspec.structs import replace
 from pyarrow import parquet, types
 
 from workers.batch import rows
@@ -17,8 +22,14 @@ from workers.errors import BadRequest, some_fields
 from workers.tensors import Array
 
 CHUNK_VALUES = 1 << 18
-CHUNK_BYTES = 4 << 20
-READ_BYTES = 1 << 18
+CHUNK_BYTES = 16 << 20
+WIDE_ROWS = 1024
+"""A chunk has at least this many if they fit, since each of its columns costs some Python."""
+
+READ_BYTES = 1 << 14
+"""For each column."""
+
+MAX_SHARED_COLUMNS = 256
 GROUP_BYTES = 8 << 20
 """Of the output."""
 
@@ -39,8 +50,20 @@ def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
         found = opened.metadata.row_group(group)
         size, count = size + found.total_byte_size, count + found.num_rows
         if size >= piece_bytes or group + 1 == opened.num_row_groups:
-            yield Piece(file, uri, start, group + 1, first_row)
+            piece = Piece(file, uri, start, group + 1, first_row)
+            yield from _shared(piece, count, opened.metadata, batch)
             start, first_row, size, count = group + 1, first_row + count, 0, 0
+
+
+def _shared(piece: Piece, count: int, metadata: Any, batch: Batch) -> list[Piece]:
+    """One row group may be most of the input. Each part of it has to read past those before, so it
+    is cut no finer than keeps every core busy, and not if reading is most of the work."""
+    stored = Path(piece.file).stat().st_size * count // max(1, metadata.num_rows)
+    parts = min(count, round(stored / batch.core_bytes)) if batch.core_bytes else 1
+    if parts < 2 or metadata.num_columns > MAX_SHARED_COLUMNS:
+        return [piece]
+    ends = [count * part // parts for part in range(parts + 1)]
+    return [replace(piece, rows=span) for span in pairwise(ends)]
 
 
 def _columns(names: list[str], uri: str, batch: Batch) -> list[str]:
@@ -78,13 +101,16 @@ def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
     opened = _open(piece.file, piece.uri)
     names, key = _columns(opened.schema_arrow.names, piece.uri, batch), batch.shaping.key_field
     wanted = list(dict.fromkeys(filter(None, [key, *names]))) if key else None
-    first, first_row = opened.metadata.row_group(piece.start), piece.first_line
+    first = opened.metadata.row_group(piece.start)
     by_bytes = CHUNK_BYTES * first.num_rows // max(1, first.total_byte_size)
-    size = max(1, min(CHUNK_VALUES // max(1, first.num_columns), by_bytes))
+    size = max(1, min(max(CHUNK_VALUES // max(1, first.num_columns), WIDE_ROWS), by_bytes))
+    (start, stop), passed = piece.rows or (0, opened.metadata.num_rows), 0
     for group in range(piece.start, piece.stop):
         for records in opened.iter_batches(size, [group], wanted, use_threads=False):
-            yield Records(records, names, first_row, piece.uri, batch)
-            first_row += len(records)
+            if len(own := records[max(0, start - passed) : stop - passed]):
+                yield Records(own, names, piece.first_line + max(start, passed), piece.uri, batch)
+            if (passed := passed + len(records)) >= stop:
+                return
 
 
 class Records(rows.Chunk):
@@ -98,25 +124,27 @@ class Records(rows.Chunk):
         wanted = matrix_of(batch.signature)
         numeric = all(types.is_floating(c.type) or types.is_integer(c.type) for c in columns)
         if wanted and numeric and len(columns) == wanted.width:
-            self.matrix = np.stack(
-                [_numbers(column) for column in columns], dtype=wanted.dtype
-            ).T.copy()
-
-    def _rows(self, records: Any) -> list[Any]:
-        columns = [
-            records.column(name).to_pylist() if name else [None] * len(records)
-            for name in self._names
-        ]
-        signature, kind = self._batch.signature, self._batch.shaping.instance_type
-        if signature.layout == "body" and kind == "object":
-            return [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]
-        whole = len(columns) == 1 and (
-            signature.layout == "tensors" or types.is_nested(records.column(self._names[0]).type)
-        )
-        return columns[0] if whole else list(zip(*columns, strict=True))
+            self.matrix = _matrix(columns, wanted.dtype)
 
     def instances(self, start: int, stop: int) -> bytes:
-        return rows.to_json(self._rows(self.records[start:stop]))
+        records, signature = self.records[start:stop], self._batch.signature
+        nulls = pyarrow.nulls(len(records))
+        columns = [records.column(name) if name else nulls for name in self._names]
+        plain = all(map(_is_plain, columns))
+        write: Callable[[Any], bytes] = (
+            partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY) if plain else rows.to_json
+        )
+        as_objects = signature.layout == "body" and self._batch.shaping.instance_type == "object"
+        whole = len(columns) == 1 and (
+            signature.layout == "tensors" or types.is_nested(columns[0].type)
+        )
+        if plain and not (as_objects or whole) and all(types.is_floating(c.type) for c in columns):
+            return write(_matrix(columns, "float64"))
+        values = [_listed(column) if plain else column.to_pylist() for column in columns]
+        each = zip(*values, strict=True)
+        if as_objects:
+            return write([dict(zip(self._names, row, strict=True)) for row in each])
+        return write(values[0] if whole else list(each))
 
     def labels(self, some: Sequence[int]) -> list[bytes]:
         records, key = self.taken(some), self._batch.shaping.key_field
@@ -133,9 +161,34 @@ class Records(rows.Chunk):
         return f"{self._uri}, row {self._first_row + row}"
 
 
-def _numbers(column: Any) -> Array:
+def _as_array(column: Any) -> Array:
     found: Array = column.to_numpy(zero_copy_only=False)
     return found
+
+
+def _matrix(columns: list[Any], dtype: str) -> Array:
+    return np.stack([_as_array(column) for column in columns], dtype=dtype).T.copy()
+
+
+def _is_plain(column: Any) -> bool:
+    """Whether orjson, which is many times quicker, spells it rightly. It writes NaN as null."""
+    if types.is_floating(kind := column.type):
+        return bool(
+            np.count_nonzero(np.isfinite(_as_array(column))) + column.null_count == len(column)
+        )
+    return any(test(kind) for test in (_is_text, types.is_integer, types.is_boolean, types.is_null))
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    return bool(types.is_string(kind) or types.is_large_string(kind))
+
+
+def _listed(plain: Any) -> Any:
+    """As `to_pylist` but quicker, and with NaN for a float's null."""
+    if _is_text(plain.type) or types.is_floating(plain.type) or not plain.null_count:
+        return _as_array(plain).tolist()
+    return plain.to_pylist()
 
 
 def _strictly(values: list[Any]) -> bytes:

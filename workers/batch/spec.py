@@ -33,6 +33,8 @@ class Piece(Struct):
     """Of all the job's pieces."""
     elsewhere: list[list[str]] = []
     """Rows of cells that show how all of a CSV file spells its values."""
+    rows: tuple[int, int] | None = None
+    """A range, if it has only some of the rows of its row groups."""
 
 
 class Batch(Struct):
@@ -44,3 +46,5 @@ class Batch(Struct):
     explains: bool
     batch_size: int
     """The rows in one request, or 0 to let the model's speed decide."""
+    core_bytes: int = 0
+    """While the input is cut: one core's share of it."""

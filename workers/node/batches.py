@@ -86,9 +86,10 @@ class Runner:
         urls = {batch_files.obtain(url, self._job.job_id): url for url, _ in inputs}
         files = [(file, name) for file, (_, name) in zip(urls, inputs, strict=True)]
         total_bytes = sum(Path(file).stat().st_size for file in urls)
-        share = total_bytes // (PIECES_FOR_A_CORE * max(1, batches.count_cores()))
-        piece_bytes = min(max(share, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
-        child = self._start_child(Cut(self._batch, files, piece_bytes))
+        core_bytes = max(total_bytes // max(1, batches.count_cores()), LEAST_PIECE_BYTES)
+        piece_bytes = min(max(core_bytes // PIECES_FOR_A_CORE, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
+        batch = replace(self._batch, core_bytes=core_bytes)
+        child = self._start_child(Cut(batch, files, piece_bytes))
         cut = self._wait(
             child, shard, lambda: child.outcome if isinstance(child.outcome, Pieces) else None
         )

@@ -15,6 +15,7 @@ from tests.support.environments import environment_with, run_outside
 from tests.support.models import dump, people, records, table
 from tests.support.toys import ECHO, EXIT, SLEEP
 from tests.support.waiting import eventually
+from workers.node.capacity import count_cores
 
 HEADER, ROW = "age,city,income,floor,member,plan\n", "30,Oslo,1,2,true,basic\n"
 
@@ -123,8 +124,51 @@ def test_a_csv_is_read_as_people_save_it_and_written_so_that_it_stays_text(roost
     assert (error["key"], "line 2004: has 2 cells" in error["error"]["message"]) == ("short", True)
 
 
-def test_parquet_in_and_out(roost, mixed, classifier, classifier_version, tmp_path):
-    python, (frame, model, version) = environment_with(tmp_path / "arrow", "pyarrow"), mixed
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    return environment_with(tmp_path_factory.mktemp("arrow") / "environment", "pyarrow")
+
+
+_ECHO = """
+class Echo:
+    max_batch_size = 10_000
+
+    def load(self, folder):
+        pass
+
+    def predict(self, body):
+        if any(row[0] == 4000.5 for row in body["instances"]):
+            raise ValueError("not this one")
+        return list(map(repr, body["instances"]))
+"""
+
+
+def test_parquets_values_reach_the_model_as_they_are_however_it_is_cut(roost, python, tmp_path):
+    (folder := tmp_path / "echo").mkdir()
+    (folder / "predictor.py").write_text(_ECHO)
+    version, random = roost.upload(folder), np.random.default_rng(0)
+    floats = {"x": [1.0, -0.0, 1e300, 0.1, None]}
+    others = {"whole": [2**62 + 1, None], "count": [3, 4], "flag": [True, False, None]}
+    others |= {"text": ['a "b"', "北京", None], "coded": ["a", "b", None]}
+    for name, choices in {"floats": floats, "mixed": floats | others}.items():
+        rows = [
+            {"at": at + 0.5, "noise": random.random()}
+            | {column: own[at % len(own)] for column, own in choices.items()}
+            for at in range(5000)
+        ]
+        rows[-1]["x"], rows[-2]["x"] = float("nan"), float("-inf")
+        source = tmp_path / f"{name}.parquet"
+        run_outside(python, "parquet.py", write_lines(tmp_path / name, rows), source)
+        job = ended(roost, start(roost, version, source, tmp_path, "parquet"))
+        assert job["shards"] > 2 or count_cores() == 1  # It has two row groups.
+        expected = [repr(list(row.values())) for row in rows[:4000] + rows[4001:]]
+        assert [line["prediction"] for line in lines_in(job)] == expected
+        (error,) = lines_in(job, "errors")
+        assert "row 4001: " in error["error"]["message"]
+
+
+def test_parquet_in_and_out(roost, python, mixed, classifier, classifier_version, tmp_path):
+    frame, model, version = mixed
     x = table(rows=5000, width=3)[0]
     numbers = [{"a": a, "id": at, "b": b, "c": c} for at, (a, b, c) in enumerate(x.tolist())]
     numbers[7]["b"] = None
