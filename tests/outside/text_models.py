@@ -112,5 +112,8 @@ torch.export.save(torch.export.export(network, (rows,), dynamic_shapes=free), FO
 torch.export.save(torch.export.export(network, (rows[:2].clone(),)), FOLDER / "fixed.pt2")
 torch.save(network.state_dict(), FOLDER / "weights.pt")
 answers["torch"] = {"rows": rows.tolist(), "outputs": network(rows).tolist()}
+points = (torch.linspace(0.0005, 0.9995, 1000)[:, None, None] * rows).requires_grad_()
+network(points)[..., 1].sum().backward()
+answers["torch"]["integrated"] = (rows * points.grad.mean(0)).tolist()
 
 (FOLDER / "answers.json").write_text(json.dumps(answers))

@@ -63,6 +63,10 @@ class Explainer:
                     f"{method} needs gradients, which a {self._signature.interface} does not give: "
                     "use sampledShapleyAttribution"
                 )
+            if method == "xraiAttribution" and not self._signature.signature_defs:
+                raise BadRequest(
+                    "xraiAttribution explains only a SavedModel: use integratedGradientsAttribution"
+                )
             self._spec = _by_floats(spec, self._signature)
 
     def rehearse(self, sample: Tensors | None) -> dict[str, Any]:

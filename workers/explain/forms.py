@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from workers.columns import Columns
+from workers.compiler.steps import Admit
 from workers.dialects.values import column_converter, converter
-from workers.explain.nests import Nest, fill, flatten, nest_of
+from workers.explain.nests import Nest, fill_each, flatten, nest_of
 from workers.runtimes.base import Runtime
 from workers.runtimes.plan import PlanRuntime
 from workers.signature import Signature
@@ -62,17 +63,24 @@ class ColumnsForm(Form):
             return self._columns.from_cells(values)
         return {NUMBERS: values.astype(NUMBERS, copy=False)}
 
+    def to_cells(self, values: Array) -> Array:
+        return values if self._columns.objects else values.astype(NUMBERS, copy=False)
+
     def read(self, cell: int, value: Any) -> Any:
         return column_converter(self._columns.fields[cell])(value)
 
 
 class PlanForm(ColumnsForm):
-    """Categories are encoded once, and not again in every mixed row."""
+    """Categories are encoded and numbers narrowed once, and not again in every mixed row."""
 
     runtime: PlanRuntime
 
     def to_cells(self, values: Array) -> Array:
-        return self.runtime.encode(self.to_tensors(values))
+        cells = self.runtime.encode(self.to_tensors(values))
+        match self.runtime.plan.steps:
+            case [Admit(dtype), *_]:
+                return cells.astype(dtype, copy=False)
+        return cells
 
     def run(self, method: str, cells: Array) -> Tensors:
         return {"output": self.runtime.plan.run(method, cells)}
@@ -85,6 +93,7 @@ class TensorsForm(Form):
         self._kinds = {name: (array.shape[1:], array.dtype) for name, array in sample.items()}
         sizes = [math.prod(shape) for shape, _ in self._kinds.values()]
         self._ends = np.cumsum(sizes)
+        self._spans = [slice(end - size, end) for size, end in zip(sizes, self._ends, strict=True)]
         self.width = sum(sizes)
         cells = self._split(np.arange(self.width)[None])
         self.inputs = {name: array[0] for name, array in cells.items()}
@@ -108,8 +117,10 @@ class TensorsForm(Form):
         return self._converters[self._ends.searchsorted(cell, "right")](value)
 
     def _split(self, rows: Array) -> Tensors:
-        parts = zip(self._kinds.items(), np.split(rows, self._ends[:-1], axis=1), strict=True)
-        return {name: part.reshape(len(rows), *shape) for (name, (shape, _)), part in parts}
+        parts = zip(self._kinds.items(), self._spans, strict=True)
+        return {
+            name: rows[:, span].reshape(len(rows), *shape) for (name, (shape, _)), span in parts
+        }
 
 
 class JsonForm(Form):
@@ -129,7 +140,7 @@ class JsonForm(Form):
         return of_objects(values).reshape(count_rows(inputs), self.width)
 
     def to_tensors(self, values: Array) -> Tensors:
-        return {self._name: of_objects([fill(self._nest, row) for row in values.tolist()])}
+        return {self._name: of_objects(fill_each(self._nest, values))}
 
 
 def takes_json(signature: Signature) -> bool:

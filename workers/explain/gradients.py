@@ -1,5 +1,7 @@
 """Integrated gradients: each value's change from the baseline, times the output's mean slope."""
 
+from functools import cache
+
 import numpy as np
 
 from workers.errors import BadRequest, some_fields, summarise
@@ -47,11 +49,21 @@ class Slopes:
                 ) from error
         self._gradients = found[output]
 
-    def at(self, rows: Array, shape: tuple[int, ...], place: int) -> Array:
+    def at(self, rows: Array, shape: tuple[int, ...], places: Array | int) -> Array:
+        """Of the output's element at each row's place."""
         weights = np.zeros((len(rows), *shape))
-        weights.reshape(len(rows), -1)[:, place] = 1
+        weights.reshape(len(rows), -1)[np.arange(len(rows)), places] = 1
         found = self._gradients(self._form.to_tensors(rows), weights)
         return np.concatenate([found[name].reshape(len(rows), -1) for name in self._names], axis=1)
+
+    def with_values(self, instances: Array, points: Array) -> Array:
+        """A row for each point of each instance, which gives the cells that are not these."""
+        values = points.reshape(-1, len(self.cells))
+        if len(self.cells) == self._form.width:
+            return values
+        rows = instances.repeat(points.shape[1], axis=0)
+        rows[:, self.cells] = values
+        return rows
 
     def sigmas(self, noise: SmoothGrad) -> Array:
         if noise.feature_noise_sigma is None:
@@ -84,21 +96,21 @@ def by_gradients(
     features, cells, count = task.features, slopes.cells, len(task.baselines)
     values = np.zeros((*task.outputs.shape, features.count))
     path = _Path(slopes, settings, output_shape, max(1, turn_rows // GRADIENT_COST))
-    for row, instance in enumerate(task.instances):
-        segments = None
-        if by_regions:
-            segments = yield from regions.segment(
-                instance[cells].astype(float).reshape(slopes.image_shape())
-            )
-        for column, place in enumerate(task.outputs[row].tolist()):
-            of_cells = np.zeros(len(cells))
-            for which in range(count):
-                of_cells += (
-                    yield from path.integrate(instance, task.baselines_for(row, which), place)
-                ) / count
+    feature_of_cell, segments = features.of_cell[cells], None
+    for first in range(0, task.outputs.size, path.at_once):
+        some = np.arange(first, min(first + path.at_once, task.outputs.size))
+        rows, columns = np.divmod(some, task.outputs.shape[1])
+        instances, places = task.instances[rows], task.outputs[rows, columns]
+        found = np.zeros((len(some), len(cells)))
+        for which in range(count):
+            found += yield from path.integrate(instances, task.baselines_for(rows, which), places)
+        for row, column, of_cells in zip(rows, columns, found / count, strict=True):
+            if by_regions and column == 0:
+                image = task.instances[row, cells].astype(float).reshape(slopes.image_shape())
+                segments = yield from regions.segment(image)
             if segments is not None:
                 of_cells = yield from regions.share_out(of_cells, segments)
-            values[row, column] = np.bincount(features.of_cell[cells], of_cells, features.count)
+            values[row, column] = np.bincount(feature_of_cell, of_cells, features.count)
     of_baselines = ends.sum(axis=0) / count
     change = task.of_instances - of_baselines
     # Against the attributions' own size, where they cancel to a change of nearly nothing.
@@ -108,8 +120,15 @@ def by_gradients(
     )
 
 
+@cache
+def _gauss_legendre(count: int) -> tuple[Array, Array]:
+    """Points from 0 to 1 and their weights, which are exact for a polynomial of twice as many."""
+    points, weights = np.polynomial.legendre.leggauss(count)
+    return (points + 1) / 2, weights / 2
+
+
 class _Path:
-    """Gauss and Legendre's points, which are exact for a polynomial of twice their number."""
+    """The points between a baseline and an instance at which the slope is taken."""
 
     def __init__(
         self, slopes: Slopes, settings: IntegratedGradients, shape: tuple[int, ...], turn_rows: int
@@ -118,26 +137,30 @@ class _Path:
         noise = settings.smooth_grad_config
         self._sigmas = slopes.sigmas(noise) if noise else None
         samples = noise.noisy_sample_count if noise else 1
-        points, weights = np.polynomial.legendre.leggauss(settings.step_count)
-        self._shares = ((points + 1) / 2).repeat(samples)
-        self._weights = weights.repeat(samples) / (2 * samples)
+        shares, weights = _gauss_legendre(settings.step_count)
+        self._shares = shares.repeat(samples)[:, None]
+        self._weights = weights.repeat(samples)[:, None] / samples
+        self.at_once = max(1, turn_rows // len(self._shares))
+        """How many instances fit in a turn."""
 
-    def integrate(self, instance: Array, baseline: Array, place: int) -> Turns[Array]:
-        cells, random = self._slopes.cells, np.random.default_rng(0)
-        start = baseline[cells].astype(np.float64)
-        change, slope = instance[cells].astype(np.float64) - start, np.zeros(len(cells))
+    def integrate(self, instances: Array, baselines: Array, places: Array) -> Turns[Array]:
+        cells = self._slopes.cells
+        random = np.random.default_rng(0)
+        start = baselines.take(cells, axis=-1).astype(np.float64)
+        change = instances.take(cells, axis=1).astype(np.float64) - start
+        slope = np.zeros(change.shape)
         for first in range(0, len(self._shares), self._turn_rows):
             some = slice(first, first + self._turn_rows)
-            points = start + self._shares[some, None] * change
+            points = self._shares[some] * change[:, None]
+            points += start[..., None, :]
             if self._sigmas is not None:
-                points += random.standard_normal(points.shape) * self._sigmas
-            rows = instance[None].repeat(len(points), axis=0)
-            rows[:, cells] = points
-            # Row by row, so that the sum does not depend on the size of a turn.
-            for weight, found in zip(
-                self._weights[some], self._slopes.at(rows, self._shape, place), strict=True
-            ):
-                slope += weight * found.astype(np.float64)
+                points += random.standard_normal(points.shape[1:]) * self._sigmas
+            steps = points.shape[1]
+            rows = self._slopes.with_values(instances, points)
+            found = self._slopes.at(rows, self._shape, places.repeat(steps))
+            terms = found.reshape(points.shape) * self._weights[some]
+            terms[:, 0] += slope  # In order, so that the sum does not depend on the size of a turn.
+            slope = terms.sum(axis=1)
             yield
         attributions: Array = change * slope
         return attributions

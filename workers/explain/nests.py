@@ -52,6 +52,18 @@ def fill(nest: Nest, values: Any) -> Any:
     return values[nest]
 
 
+def fill_each(nest: Nest, rows: Array) -> list[Any]:
+    """As `fill` for each row, but a column at a time, with no Python for each value."""
+    if not isinstance(nest, dict | list):
+        return list(rows[:, nest])
+    items = list(nest.values()) if isinstance(nest, dict) else nest
+    if all(type(item) is int for item in items):
+        each = rows.take(np.array(items, np.intp), axis=1).tolist()
+    else:
+        each = list(map(list, zip(*(fill_each(item, rows) for item in items), strict=True)))
+    return each if isinstance(nest, list) else [dict(zip(nest, one, strict=True)) for one in each]
+
+
 def align(nest: Nest, value: Any) -> Iterator[tuple[int, Any]]:
     """Each number with its part of a value of the same shape. A plain value stands for many."""
     if isinstance(nest, np.ndarray):

@@ -101,7 +101,8 @@ class Scores:
             answers = np.equal.outer(answers.astype(object), of_objects(self._classes))
         try:
             if answers.dtype == object:
-                answers = np.array([self._inside(answer) for answer in answers], np.float64)
+                inner = map(self._inside, answers) if self._path or self._keys else answers
+                answers = np.array(list(inner), np.float64)
             if answers.shape[1:] == self.shape:
                 return answers.reshape(len(answers), -1).astype(np.float64, copy=False)
         except (LookupError, TypeError, ValueError):

@@ -43,10 +43,18 @@ class Mixes(ABC):
         """For each cell, its feature's place among them. Any place will do for the other cells."""
 
     def rows(self, start: int, stop: int) -> Array:
-        return np.where(self._from_instance(np.arange(start, stop)), self.instance, self.baseline)
+        chosen = self._from_instance(start, stop)
+        if self.instance.dtype.kind not in "biuf":
+            return np.where(chosen, self.instance, self.baseline)
+        # By their bits, since `where` branches on each cell, and a processor cannot guess these.
+        own, other = (row.view(f"u{row.itemsize}") for row in (self.instance, self.baseline))
+        rows: Array = chosen.astype(own.dtype)
+        rows *= own ^ other
+        rows ^= other
+        return rows.view(self.instance.dtype)
 
     @abstractmethod
-    def _from_instance(self, mixes: Array) -> Array: ...
+    def _from_instance(self, start: int, stop: int) -> Array: ...
 
     @abstractmethod
     def solve(self, scores: Array, of_baseline: Array, of_instance: Array) -> tuple[Array, Array]:
@@ -54,9 +62,8 @@ class Mixes(ABC):
 
 
 class EveryMix(Mixes):
-    def _from_instance(self, mixes: Array) -> Array:
-        found: Array = _members(len(self.features))[mixes + 1].take(self._places, axis=1)
-        return found
+    def _from_instance(self, start: int, stop: int) -> Array:
+        return _members(len(self.features))[start + 1 : stop + 1].take(self._places, axis=1)
 
     def solve(self, scores: Array, of_baseline: Array, of_instance: Array) -> tuple[Array, Array]:
         gains = np.vstack((scores, of_instance)) - of_baseline
@@ -101,12 +108,13 @@ class Paths(Mixes):
         )
         self._turns = np.concatenate((turns, len(features) - 1 - turns))
         """For each order, when each feature comes in."""
-        self._turns_of_cells = self._turns.astype(np.int32).take(places, axis=1)
+        narrow = np.min_scalar_type(len(features))
+        self._turns_of_cells = self._turns.astype(narrow).take(places, axis=1)
 
-    def _from_instance(self, mixes: Array) -> Array:
-        order, turn = np.divmod(mixes.astype(np.int32), len(self.features) - 1)
-        found: Array = self._turns_of_cells.take(order, axis=0) <= turn[:, None]
-        return found
+    def _from_instance(self, start: int, stop: int) -> Array:
+        order, turn = np.divmod(np.arange(start, stop), len(self.features) - 1)
+        turns = self._turns_of_cells.take(order, axis=0)
+        return turns <= turn.astype(turns.dtype)[:, None]
 
     def solve(self, scores: Array, of_baseline: Array, of_instance: Array) -> tuple[Array, Array]:
         orders, features = self._turns.shape

@@ -1,7 +1,7 @@
 """PyTorch's two files that need no code beside them: `torch.export`'s, and TorchScript."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,15 @@ import numpy as np
 import torch
 
 from workers.errors import Unservable
-from workers.runtimes.base import LibraryRuntime, in_fixed_batches
+from workers.runtimes.base import Gradients, LibraryRuntime, in_fixed_batches
 from workers.signature import Field, Signature
 from workers.tensors import Tensors
 
 SOLE_INPUT = "data"
 """As TorchServe's instances have it."""
+
+_WEIGHTS = "weights of the output"
+"""They are cut into batches with the inputs, none of which can have this name."""
 
 
 def load(path: Path, threads: int) -> LibraryRuntime:
@@ -75,6 +78,7 @@ def _name_of(dtype: Any) -> str:
 
 class TorchRuntime(LibraryRuntime):
     name = "pytorch"
+    has_gradients = True
 
     def __init__(
         self, model: Any, interface: str, fields: list[Field], batch_size: int | None
@@ -93,17 +97,43 @@ class TorchRuntime(LibraryRuntime):
         )
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
+        return self._in_batches(self._run, inputs)
+
+    def differentiate(self, method: str, output: str, names: Sequence[str]) -> Gradients:
+        for weights in self.model.parameters():
+            weights.requires_grad_(False)
+
+        def gradients(inputs: Tensors) -> Tensors:
+            tensors = self._tensors(inputs)
+            watched = [tensors[name].requires_grad_() for name in names]
+            # PyTorch refuses a change in place to a watched tensor itself.
+            answer = self._call([tensor.clone() for tensor in tensors.values()])[output]
+            if not answer.requires_grad:
+                raise ValueError(f"the output {output!r} has no gradient")
+            weights = torch.from_numpy(inputs[_WEIGHTS]).to(answer.dtype)
+            found = torch.autograd.grad(answer, watched, weights, materialize_grads=True)
+            return {name: each.detach().numpy() for name, each in zip(names, found, strict=True)}
+
+        return lambda inputs, weights: self._in_batches(gradients, inputs | {_WEIGHTS: weights})
+
+    def _in_batches(self, run: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
         if self.signature.batch_size is None:
-            return self._run(inputs)
-        return in_fixed_batches(self._run, inputs, self.signature)
+            return run(inputs)
+        return in_fixed_batches(run, inputs, self.signature)
 
     def _run(self, inputs: Tensors) -> Tensors:
-        # Copies, since a model may change its inputs in place.
-        tensors = [torch.from_numpy(np.array(inputs[f.name])) for f in self.signature.inputs]
-        positional, named = self.arguments(tensors)
+        tensors = list(self._tensors(inputs).values())
         with torch.inference_mode():
-            answer = self.model(*positional, **named)
-        return {name: tensor.detach().numpy() for name, tensor in _outputs_in(answer, "")}
+            answers = self._call(tensors)
+        return {name: tensor.detach().numpy() for name, tensor in answers.items()}
+
+    def _tensors(self, inputs: Tensors) -> dict[str, Any]:
+        """Copies, since a model may change its inputs in place."""
+        return {f.name: torch.from_numpy(np.array(inputs[f.name])) for f in self.signature.inputs}
+
+    def _call(self, tensors: list[Any]) -> dict[str, Any]:
+        positional, named = self.arguments(tensors)
+        return dict(_outputs_in(self.model(*positional, **named), ""))
 
 
 def _outputs_in(answer: Any, name: str) -> Iterator[tuple[str, Any]]:
