@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 from tests.benchmarks import (
@@ -19,6 +20,7 @@ from tests.benchmarks import (
     ways,
 )
 from tests.benchmarks.loads import LOADS
+from tests.benchmarks.peer_environments import python_for
 from tests.benchmarks.report import Report
 from tests.benchmarks.workloads import GROUPS, WORKLOADS
 from tests.support.installation import Installation
@@ -91,19 +93,41 @@ def an_image(bench):
             bench.row(*labels, f"{size:.1f}", f"{time:.2f}", f"{1000 * size / time:.0f}")
 
 
-def beside_shap(bench):
-    folder, seconds = bench.folder, bench.options.seconds
+def beside_tree_explainer(bench):
     bench.head("Model", "Rows", "Roost, ms", "TreeExplainer, ms", "Ratio")
-    for *labels, ours, theirs in explanations.quietly(explanations.exact(folder, seconds)):
-        ratio = bench.ratio("Explanations", theirs, ours)
-        bench.row(*labels, f"{ours:.3g}", f"{theirs:.3g}", ratio)
-    bench.head("Model", "Rows", "Roost, ms", "Error", "PermutationExplainer, ms", "Error", "Ratio")
-    with bench.roost("explanations") as roost:
-        timed = explanations.quietly(explanations.sampled(roost, folder, seconds))
-        for name, size, ours, theirs, *errors in timed:
-            own, other = (f"{error:.1%}" for error in errors)
+    for name, workload in bench.workloads(explanations.EXACT):
+        timed = explanations.exact(name, workload, bench.folder, *bench.timing)
+        for *labels, ours, theirs in explanations.quietly(timed):
             ratio = bench.ratio("Explanations", theirs, ours)
-            bench.row(name, size, f"{ours:,.2f}", own, f"{theirs:,.2f}", other, ratio)
+            bench.row(*labels, f"{ours:,.3f}", f"{theirs:,.3f}", ratio)
+
+
+def _explained(bench, measure, names):
+    """Each row of a table, with its model's name. Models that can share a peer's process do."""
+    with bench.roost("explanations") as roost:
+        workloads = bench.workloads(names)
+        for python, some in groupby(workloads, lambda each: python_for(each[0], bench.folder)):
+            with explanations.peer_in(python) as peer:
+                for name, workload in some:
+                    for cells in measure(roost, peer, name, workload, *bench.timing):
+                        yield name, *cells
+
+
+def beside_permutations(bench):
+    bench.head("Model", "Rows", "Roost, ms", "Error", "PermutationExplainer, ms", "Error", "Ratio")
+    timed = _explained(bench, explanations.sampled, explanations.SAMPLED)
+    for name, size, ours, theirs, *errors in timed:
+        own, other = (f"{error:.1%}" for error in errors)
+        ratio = bench.ratio("Explanations", theirs, ours)
+        bench.row(name, size, f"{ours:,.2f}", own, f"{theirs:,.2f}", other, ratio)
+
+
+def beside_gradients(bench):
+    bench.head("Model", "Rows", "Roost, ms", "Peer, ms", "Best", "Ratio")
+    timed = _explained(bench, explanations.gradients, explanations.GRADIENTS)
+    for name, size, ours, theirs, best in timed:
+        ratio = bench.ratio("Explanations", theirs, ours)
+        bench.row(name, size, f"{ours:,.2f}", f"{theirs:,.2f}", best, ratio)
 
 
 def beside_direct_calls(bench):
@@ -128,12 +152,12 @@ def beside_grpcio(bench):
 
 def beside_pandas(bench):
     bench.head("Model", "Format", "Rows", "Roost, s", "MB", "pandas, s", "MB", "Ratio")
-    python = batches.peer_python(bench.folder / "pandas")
     with bench.roost("batches") as roost:
-        for name, workload in bench.workloads(("logreg", "xgb")):
-            for form, rows in batches.ROWS.items():
+        for name, workload in bench.workloads(batches.ROWS):
+            python = python_for(name, bench.folder)
+            for form, rows in batches.ROWS[name].items():
                 ours, our_mb, theirs, their_mb = batches.compare(
-                    roost, python, workload, form, bench.folder, bench.options.rounds
+                    roost, python, workload, form, rows, bench.folder, bench.options.rounds
                 )
                 figures = f"{ours:.1f}", f"{our_mb:,.0f}", f"{theirs:.1f}", f"{their_mb:,.0f}"
                 bench.row(
@@ -172,7 +196,9 @@ TABLES = {
     "image": an_image,
     "grpc": beside_grpcio,
     "invoke": beside_direct_calls,
-    "explanations": beside_shap,
+    "exact": beside_tree_explainer,
+    "sampled": beside_permutations,
+    "gradients": beside_gradients,
     "batches": beside_pandas,
     "texts": beside_infinity,
     "footprint": lambda bench: bench.figures(footprint.measure(bench.folder)),

@@ -1,23 +1,32 @@
-"""A batch job over a file, beside a pandas script that calls the library."""
+"""A batch job over a file, beside a pandas script that makes the library's quickest call."""
 
 import statistics
 import time
 from functools import partial
-from importlib.metadata import version
+from pathlib import Path
 
-import numpy as np
+import joblib
+import pandas as pd
 import psutil
 
 from tests.benchmarks.footprint import peak_mb, pss_mb, seconds_of
-from tests.support.environments import environment_with, run_outside
+from tests.benchmarks.libraries import is_mixed
+from tests.support.environments import run_outside
 
 POLL_S = 0.05
-ROWS = {"parquet": 5_000_000, "csv": 1_000_000, "jsonl": 500_000}
-
-
-def peer_python(folder):
-    same = ("numpy", "pandas", "scikit-learn", "xgboost-cpu")
-    return environment_with(folder, "pyarrow", *(f"{name}=={version(name)}" for name in same))
+_EACH_FORMAT = {"parquet": 3_000_000, "csv": 1_000_000, "jsonl": 500_000}
+ROWS = {
+    "logreg": _EACH_FORMAT,
+    "xgb": _EACH_FORMAT,
+    "wide": {"parquet": 30_000},
+    "classes": {"parquet": 500_000},
+    "neighbours": {"parquet": 500_000},
+    **{
+        name: {"parquet": 1_000_000}
+        for name in ("mixed_logreg", "mixed_bayes", "predictor", "mlp", "dense", "torch")
+    },
+}
+"""By model and format."""
 
 
 def _run_job(roost, model, source, output):
@@ -38,16 +47,21 @@ def _run_job(roost, model, source, output):
     return job["outputInfo"]["gcsOutputDirectory"].removeprefix("file://")
 
 
-def compare(roost, python, workload, form, folder, rounds):
+def compare(roost, python, workload, form, rows, folder, rounds):
     """Seconds and megabytes, for Roost and then for the script. Memory has a run of its own."""
-    script = partial(run_outside, python, "pandas_batch.py")
+    script = partial(run_outside, python, "pandas_batch.py", PYTHONPATH=str(Path.cwd()))
     source, expected = folder / f"rows.{form}", folder / f"expected.{form}"
-    np.save(sample := folder / "sample.npy", np.array(workload.rows))
-    script("make", sample, ROWS[form], source)
-    columns = [{"name": f"f{at}"} for at in range(len(workload.rows[0]))]
-    model = roost.upload(workload.path, signature={"inputs": columns})
+    names = [f"f{at}" for at in range(len(workload.rows[0]))]
+    if is_mixed(workload.path):
+        names = joblib.load(workload.path).feature_names_in_
+    pd.DataFrame(workload.rows, columns=names).to_pickle(sample := folder / "sample.pickle")
+    script("make", sample, rows, source)
+    has_labels = workload.method == "predict_proba"
+    declared = {"signature": {"inputs": [{"name": name} for name in names]}}
+    model = roost.upload(workload.path, **declared if has_labels and form != "parquet" else {})
     ours = partial(_run_job, roost, model, source, folder / "predictions")
-    theirs = partial(script, "predict", workload.path, source, expected)
+    command = "label" if has_labels else "score"
+    theirs = partial(script, command, workload.peer_models[0], source, expected)
 
     def scripts():
         return [each for each in psutil.Process().children() if str(python) in each.cmdline()]
