@@ -42,7 +42,7 @@ def measure(roost, folder, seconds, rounds):
         pairs = [[figure(*way) for way in ways] for _ in range(rounds)]
         return map(statistics.median, zip(*pairs, strict=True))
 
-    times = medians(lambda url, headers: wrk(url, headers, BODY, 1, seconds)["p50_ms"])
+    times = medians(lambda url, headers: wrk(url, headers, [BODY], 1, seconds)["p50_ms"])
     yield "A small POST, median", *(f"{each:.2f} ms" for each in times)
     rates = medians(lambda url, headers: _drain(url, headers, STREAMS_MB[0]))
     yield "A chunked reply", *(f"{each:,.0f} MB/s" for each in rates)

@@ -31,23 +31,25 @@ LOADS = {
 
 
 @contextmanager
-def _in_a_file(content):
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(content)
-        yield file.name
+def _in_files(*contents):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, str(at)) for at in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content)
+        yield paths
 
 
 def _as_options(headers):
     return [f"--header={name}: {value}" for name, value in headers.items()]
 
 
-def wrk(url, headers, body, connections, seconds):
-    with _in_a_file(body) as file:
+def wrk(url, headers, bodies, connections, seconds):
+    with _in_files(*bodies) as files:
         command = [
             *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"),
             *("--timeout=60s", f"--script={Path(__file__).with_name('post.lua')}"),
             *_as_options({"Content-Type": "application/json", **headers}),
-            *(url, "--", file),
+            *(url, "--", *files),
         ]
         result = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert not result["failures"], f"{url}: {result}"
@@ -57,7 +59,7 @@ def wrk(url, headers, body, connections, seconds):
 def h2load(url, headers, message, reply_bytes, open_calls, seconds):
     """gRPC calls a second. h2load reads no trailers, so it is by size that replies are known."""
     connections = min(open_calls, 8)
-    with _in_a_file(b"\0" + len(message).to_bytes(4) + message) as file:
+    with _in_files(b"\0" + len(message).to_bytes(4) + message) as (file,):
         command = [
             *("h2load", f"--duration={seconds}", f"--data={file}", f"--clients={connections}"),
             f"--max-concurrent-streams={open_calls // connections}",

@@ -1,8 +1,19 @@
--- For wrk: POST the file named by the first argument, and end with one line of JSON.
-function init(arguments)
-  local file = assert(io.open(arguments[1], "rb"))
-  wrk.method, wrk.body = "POST", file:read("*all")
+-- For wrk: POST the files named by the arguments in turn, and end with one line of JSON.
+function init(paths)
+  local requests, last = {}, 0
+  for at, path in ipairs(paths) do
+    local file = assert(io.open(path, "rb"))
+    requests[at] = wrk.format("POST", nil, nil, file:read("*all"))
+    file:close()
+  end
+  request = function()
+    last = last % #requests + 1
+    return requests[last]
+  end
 end
+
+-- wrk asks for each request only if this is defined from the start.
+function request() end
 
 function done(totals, latency)
   local failures = 0

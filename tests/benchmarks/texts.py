@@ -96,7 +96,7 @@ def encoders(roost, folder, seconds, rounds):
                 return len(given) / (time.perf_counter() - started), numbers_in(reply.json())
 
             def rate(url, connections, name=name):
-                found = wrk(url, key, orjson.dumps(body_for(name, short)), connections, seconds)
+                found = wrk(url, key, [orjson.dumps(body_for(name, short))], connections, seconds)
                 ask(url, short)  # It comes after what wrk left in the queue.
                 return found["per_second"]
 

@@ -25,6 +25,12 @@ PEER_TOLERANCE = 1e-4
 LEAST_REPLIES = 30
 """A round of slow requests is made long enough for about this many."""
 
+CONNECTIONS_PER_SECOND = 300
+"""And one of many connections, long enough for their opening to be a small part of it."""
+
+DIFFERENT_ROWS = 1000
+"""Sent one row again and again, a processor would learn its every turn in the trees."""
+
 
 @dataclass
 class Server:
@@ -58,10 +64,13 @@ class Server:
         return seconds / len(requests)
 
     def time(self, workload, load, seconds, form=bodies.instances):
-        (content, headers), _ = workload.request(form, 0, load.rows)
+        starts = range(DIFFERENT_ROWS if load.rows == 1 else 1)
+        sent = [workload.request(form, start, load.rows)[0] for start in starts]
         if load.rows > 1:
             seconds = max(seconds, math.ceil(LEAST_REPLIES * self.check(workload, load, form)))
-        result = wrk(self.url, self.headers | headers, content, load.connections, seconds)
+        seconds = max(seconds, load.connections // CONNECTIONS_PER_SECOND)
+        headers, contents = self.headers | sent[0].headers, [body.content for body in sent]
+        result = wrk(self.url, headers, contents, load.connections, seconds)
         self.check(workload, load, form)
         return result
 

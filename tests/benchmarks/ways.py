@@ -2,11 +2,13 @@
 
 import ssl
 import statistics
+from dataclasses import replace
 
 import numpy as np
 
 from tests.benchmarks import bodies
 from tests.benchmarks.loads import wrk
+from tests.benchmarks.terminator import behind_tls
 from tests.benchmarks.throughput import Server, best_peer
 from tests.support.installation import PARENT
 
@@ -25,11 +27,14 @@ WAYS = {
 }
 
 
+def _trust(roost):
+    return ssl.create_default_context(cafile=roost.home / "tls/ca.pem")
+
+
 def _server(roost, name, way):
     secure = f"https://{roost.call('GET', f'{roost.url}/v1/addresses')['https']}"
     url = (secure if way == "TLS" else roost.url) + WAYS[way][0].replace("NAME", name)
-    trust = ssl.create_default_context(cafile=roost.home / "tls/ca.pem")
-    return Server(url, {"Authorization": f"Bearer {roost.token}"}, verify=trust)
+    return Server(url, {"Authorization": f"Bearer {roost.token}"}, verify=_trust(roost))
 
 
 def compare(roost, name, workload, load, seconds, rounds):
@@ -41,10 +46,16 @@ def compare(roost, name, workload, load, seconds, rounds):
     def one_round():
         theirs = {}
         for way, (_, form) in WAYS.items():
-            theirs[form] = theirs.get(form) or rate(peer, form)
-            yield rate(_server(roost, name, way), form), theirs[form]
+            rival = secure_peer if way == "TLS" else peer
+            if (rival.url, form) not in theirs:
+                theirs[rival.url, form] = rate(rival, form)
+            yield rate(_server(roost, name, way), form), theirs[rival.url, form]
 
-    with best_peer(workload, load) as peer:
+    with (
+        best_peer(workload, load) as peer,
+        behind_tls(peer.url, roost.home / "tls/server.pem") as url,
+    ):
+        secure_peer = replace(peer, url=url, verify=_trust(roost))
         return np.median([list(one_round()) for _ in range(rounds)], axis=0)
 
 
@@ -56,7 +67,7 @@ def images(roost, seconds, rounds):
             server = _server(roost, "image", way)
             content, headers = WAYS[way][1](image.tolist(), "x")
             times = [
-                wrk(server.url, server.headers | headers, content, 1, seconds)["p50_ms"]
+                wrk(server.url, server.headers | headers, [content], 1, seconds)["p50_ms"]
                 for _ in range(rounds)
             ]
             yield kind, way, len(content) / 1e6, statistics.median(times)
