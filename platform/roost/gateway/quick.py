@@ -17,17 +17,24 @@ from roost.gateway.http import Headers
 
 
 @cache
-def _reply_format(*on_every_reply: tuple[str, str]) -> bytes:
-    fixed = Headers(dict(on_every_reply)).block
-    return b"%sdate: %s\r\n" + fixed + b"%s%s\r\n%s"
+def _after_date(*on_every_reply: tuple[str, str]) -> bytes:
+    return b"\r\n" + Headers(dict(on_every_reply)).block
 
 
 class QuickProtocol(GuardedProtocol):
+    # All that a plain request touches, uvicorn's own too. Among a thousand connections, a
+    # dictionary for each would have left the processor's cache by the time that it is next read.
+    __slots__ = (
+        *("_after_date", "_answering", "_call", "_closing", "_dispatcher", "_given_id", "_heads"),
+        *("_is_chunked", "_pieces", "cycle", "flow", "pipeline", "receiving", "requests"),
+        *("server_state", "transport"),
+    )
+
     def __init__(self, dispatcher: Dispatcher, heads: PlainHeads, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._dispatch = dispatcher.dispatch
+        self._dispatcher = dispatcher
         self._heads = heads
-        self._reply = _reply_format(*self.config.headers)
+        self._after_date = _after_date(*self.config.headers)
         self._pieces: list[bytes] = []
         """What has come of a plain request that is not yet whole."""
         self._missing_bytes = 0
@@ -70,10 +77,10 @@ class QuickProtocol(GuardedProtocol):
         missing = end + size - len(data)
         if missing == 0:
             self.requests += 1
-            self._answering, self._call, self._given_id = True, None, ticket.request_id
-            self._call = call = self._dispatch(ticket, data[end:], self._respond)
-            if call is not None:
-                call.on_chunk = self._on_chunk
+            self._answering, self._given_id = True, ticket.request_id
+            call = self._dispatcher.dispatch(ticket, data[end:], self._respond)
+            if call is not None and self._answering:
+                self._call, call.on_chunk = call, self._on_chunk
         elif missing > 0:
             self._pieces.append(data)
             self._missing_bytes = missing
@@ -103,7 +110,7 @@ class QuickProtocol(GuardedProtocol):
 
     def _take_chunks(self) -> None:
         untaken, self._untaken = self._untaken, 0
-        for _ in range(untaken if self._call and self._answering else 0):
+        for _ in range(untaken if self._call else 0):
             self._call.take_chunk()  # type: ignore[union-attr]
 
     def resume_writing(self) -> None:
@@ -112,10 +119,12 @@ class QuickProtocol(GuardedProtocol):
 
     def _write(self, status: int, headers: Headers, more: bytes, body: bytes) -> None:
         date, call = self.server_state.default_headers[0][1], self._call
-        more += call.own_headers() if call else self._id_of_refusal()
-        more += b"connection: close\r\n" if self._closing else b""
+        own = call.own_headers() if call else self._id_of_refusal()
         line = STATUS_LINE.get(status) or b"HTTP/1.1 %d \r\n" % status
-        self.transport.write(self._reply % (line, date, headers.block, more, body))
+        end = b"connection: close\r\n\r\n" if self._closing else b"\r\n"
+        self.transport.write(
+            b"".join((line, b"date: ", date, self._after_date, headers.block, more, own, end, body))
+        )
 
     def _id_of_refusal(self) -> bytes:
         """It came before there was a call to ask."""
@@ -136,6 +145,7 @@ class QuickProtocol(GuardedProtocol):
             self._is_chunked, self._untaken = None, 0
         else:  # To leave a stream unended is how HTTP says that it was cut short.
             self._closing = True
+        self._call = None  # Else an idle connection would keep its last body.
         if self._closing:
             self.transport.close()
         elif self.pipeline:
@@ -151,7 +161,7 @@ class QuickProtocol(GuardedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self._answering and self._call is not None:
+        if self._call is not None:
             self._call.cancel()
 
     def close_after_next_reply(self) -> None:
