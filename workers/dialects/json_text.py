@@ -35,6 +35,24 @@ def write(value: Any, bare_nan: bool = False) -> bytes:
     return text
 
 
+def write_each(key: bytes, rows: Any, counts: list[int], bare_nan: bool = False) -> list[bytes]:
+    """An object for each count, with that many of the rows under its one key."""
+    if len(counts) == len(rows) > 1 and _is_table(rows):
+        # To write them all and cut the text takes a third as long as to write each.
+        between = b"," if rows.ndim == 1 else b"],["
+        opening, closing = b'{"%s":%s' % (key, b"[" * rows.ndim), b"]" * rows.ndim + b"}"
+        text = b'{"%s":%s}' % (key, write(rows, bare_nan))
+        return text.replace(between, b"%s\n%s" % (closing, opening)).split(b"\n")
+    end = 0
+    return [
+        b'{"%s":%s}' % (key, write(rows[end : (end := end + count)], bare_nan)) for count in counts
+    ]
+
+
+def _is_table(rows: Any) -> bool:
+    return type(rows) is np.ndarray and rows.dtype.kind in "biuf" and rows.ndim <= 2
+
+
 def _unwrap(value: Any) -> Any:
     """What orjson cannot write by itself: arrays of text or objects, strided views, frames."""
     if isinstance(value, bytes | date):

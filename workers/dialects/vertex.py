@@ -40,10 +40,7 @@ def to_predictions(outputs: Tensors) -> Any:
 
 
 def write_predictions(outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
-    predictions, bodies, end = to_predictions(outputs), [], 0
-    for part in parts:
-        bodies.append(json_text.write({"predictions": predictions[end : (end := end + part.rows)]}))
-    return bodies
+    return json_text.write_each(b"predictions", to_predictions(outputs), [p.rows for p in parts])
 
 
 def check_method(method: Any, signature: Signature) -> str:

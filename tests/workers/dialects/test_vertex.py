@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from workers.dialects import json_text
 from workers.dialects.arrays import LONG_BYTES
 from workers.dialects.vertex import VertexDialect
 from workers.errors import BadRequest
@@ -155,3 +156,15 @@ def test_several_outputs_make_an_object_for_each_row():
         b'{"predictions":[{"label":"null","p":[0.1]}]}',
         b'{"predictions":[{"label":"b","p":["Infinity"]}]}',
     ]
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from(["f4", "f8", "i8", "?"]),
+        arrays.array_shapes(max_dims=3, min_side=0, max_side=4),
+    ),
+    st.booleans(),
+)
+def test_a_reply_is_the_same_whether_its_row_was_written_alone_or_with_others(rows, bare_nan):
+    alone = [json_text.write({"k": rows[at : at + 1]}, bare_nan) for at in range(len(rows))]
+    assert json_text.write_each(b"k", rows, [1] * len(rows), bare_nan) == alone

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workers.dialects import codec, fitting, json_text
-from workers.dialects.base import Decoded, Dialect, Part, Served
+from workers.dialects.base import Decoded, Dialect, Part, Served, each_part
 from workers.dialects.instances import check_instances
 from workers.dialects.quick import QuickReader
 from workers.dialects.tfserving import bodies, faults
@@ -17,7 +17,7 @@ from workers.dialects.vertex import for_json, to_predictions
 from workers.errors import BadRequest
 from workers.link import CallHead
 from workers.signature import DEFAULT_SIGNATURE, Signature
-from workers.tensors import WHOLE, Rows, Tensors, as_batch, take_rows
+from workers.tensors import WHOLE, Rows, Tensors, as_batch
 
 COLUMNAR = "columnar"
 """The wish of a request that has `inputs`."""
@@ -139,19 +139,17 @@ class PredictDialect(Dialect):
                 raise BadRequest(f"Failed to write JSON value for tensor type: {kind}")
             if whole and parts[0].wish is None:
                 _check_rows(outputs)
-        write, bare_nan, replies, end = json_text.write, self._bare_nan, [], 0
-        predictions = None
-        for part in parts:
-            start, end = end, end + part.rows
-            if part.wish is None or (len(outputs) == 1 and not whole):
-                predictions = to_predictions(outputs) if predictions is None else predictions
-                key = "predictions" if part.wish is None else "outputs"
-                replies.append(write({key: predictions[start:end]}, bare_nan))
+        write, bare_nan, wishes = json_text.write, self._bare_nan, {part.wish for part in parts}
+        if wishes == {None} or (wishes == {COLUMNAR} and len(outputs) == 1 and not whole):
+            key, counts = b"outputs" if parts[0].wish else b"predictions", [p.rows for p in parts]
+            return json_text.write_each(key, to_predictions(outputs), counts, bare_nan)
+        replies = []
+        for part, own in each_part(for_json(outputs), parts):
+            if part.wish is None:
+                replies.append(write({"predictions": to_predictions(own)}, bare_nan))
             else:
-                own = for_json(outputs if whole else take_rows(outputs, start, end))
-                replies.append(
-                    write({"outputs": own if len(own) > 1 else own.popitem()[1]}, bare_nan)
-                )
+                sole = next(iter(own.values()))
+                replies.append(write({"outputs": own if len(own) > 1 else sole}, bare_nan))
         return replies
 
 
