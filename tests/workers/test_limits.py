@@ -33,6 +33,7 @@ from workers.node import batches, children, environments, importing, slots
 from workers.node.survey import survey
 from workers.orders import Cut, ReadParquet, Ready, Serve
 from workers.replica import examples, jobs, saved_models, server
+from workers.replica.reading import readers_of
 from workers.servers import upstream
 from workers.signature import Declaration, Field
 
@@ -268,10 +269,9 @@ def test_eight_explanations_take_turns_and_the_rest_wait(monkeypatch):
         return body
 
     async def run():
-        runtime, explanations = Mock(signature=SIGNATURES["floats"]), Mock(answer=explain)
-        replica = server.Replica(
-            Mock(runtime=runtime, explanations=explanations), None, False, None
-        )
+        reader_for = readers_of(SIGNATURES["floats"], None, Mock(answer=explain))
+        runtime = Mock(signature=SIGNATURES["floats"])
+        replica = server.Replica(Mock(runtime=runtime, reader_for=reader_for), None, None)
         replica._loop, link = asyncio.get_running_loop(), server.GatewayLink(replica)
         link.transport = Transport(link, len)
         frames = (HEADER.pack(REQUEST, 60, 7, n, 1, 0, 0) + b"explain%c" % n for n in range(12))

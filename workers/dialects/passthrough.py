@@ -8,7 +8,7 @@ from workers.dialects import json_text
 from workers.dialects.base import Body, Dialect, Part, Typed
 from workers.dialects.instances import check_instances
 from workers.dialects.vertex import read_request, write_predictions
-from workers.tensors import Tensors, of_objects
+from workers.tensors import Rows, Tensors, of_objects
 
 
 class WholeBodyDialect(Dialect):
@@ -50,10 +50,13 @@ class WholeBodyDialect(Dialect):
 class InstancesDialect(Dialect):
     """For a predictor that takes batches. All of a body but its instances is the method."""
 
-    def decode(self, body: bytes) -> tuple[str, Tensors]:
+    def decode(self, body: bytes) -> tuple[str, Rows]:
         request = read_request(body)
         check_instances(instances := request.pop("instances"))
-        return json.dumps(request, sort_keys=True), {"instances": of_objects(instances)}
+        return json.dumps(request, sort_keys=True) if request else "{}", instances
+
+    def stack(self, rows: Rows) -> Tensors:
+        return {"instances": of_objects(rows)}
 
     def encode(self, outputs: Tensors, parts: Sequence[Part]) -> list[bytes]:
         return write_predictions(outputs, parts)

@@ -78,13 +78,19 @@ class Batcher:
         if len(batch) == 1:
             return [self._run_alone(batch[0])]
         try:
-            outputs = self._runtime.run(batch[0].method, _join(batch))
+            outputs = self._call(batch[0], _join(batch))
             check_rows(outputs, sum([job.rows for job in batch]))
             return cast(list[Result], batch[0].dialect.encode(outputs, batch))
         except Exception:
+            for job in batch:
+                job.restore()
             # By halves, so that one bad request does not cost a run for each of its neighbours.
             half = len(batch) // 2
             return self.run(batch[:half]) + self.run(batch[half:])
+
+    def _call(self, job: Job, inputs: Tensors) -> Tensors:
+        run = self._runtime.consume if job.decode_again else self._runtime.run
+        return run(job.method, inputs)
 
     def finish(self, job: Job) -> Result:
         """Take all of its turns now."""
@@ -106,11 +112,11 @@ class Batcher:
                     inputs = take_rows(inputs, 0, _fitting(self._runtime.weigh(inputs)))
                 rows = count_rows(inputs)
             try:
-                outputs = self._runtime.run(job.method, inputs)
+                outputs = self._call(job, inputs)
             except (MemoryError, OSError, RowCountError):
                 raise
             except self._runtime.caller_errors as error:
-                return self._refusal(job, inputs, start, error)
+                return self._refusal(job, start, rows, error)
             if isinstance(inputs, Whole):
                 _check_size(outputs, 1)
                 _check_instances(outputs, inputs.instances)
@@ -136,12 +142,14 @@ class Batcher:
             return None
         return cast(bytes, job.dialect.encode(join_rows(job.slices), [job])[0])
 
-    def _refusal(self, job: Job, inputs: Tensors, start: int, error: Exception) -> Failure:
+    def _refusal(self, job: Job, start: int, rows: int, error: Exception) -> Failure:
         """The replica has answered before, so it is these rows that the model will not take."""
         signature, where = self._runtime.signature, "instances"
         run = partial(self._runtime.run, job.method)
         if job.rows == WHOLE:
             return Failure(400, f"The model refused the inputs ({summarise(error)})", error)
+        job.restore()
+        inputs = take_rows(job.tensors(), start, start + rows)
         if self._independent and (culprit := find_culprit(run, inputs, signature)):
             where, error = locate(signature, start + culprit.row, culprit.column), culprit.error
         elif job.rows == 1 and signature.layout != "body":

@@ -2,10 +2,10 @@
 
 import time
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, cast
 
-from workers.dialects.base import Dialect, Typed
+from workers.dialects.base import Decoded, Dialect, Typed
 from workers.errors import BadRequest, summarise
 from workers.tensors import (
     WHOLE,
@@ -22,6 +22,7 @@ class Job:
 
     __slots__ = (
         "chunks",
+        "decode_again",
         "decode_s",
         "dialect",
         "inputs",
@@ -36,6 +37,8 @@ class Job:
     )
 
     chunks: Iterator[bytes | None] | None
+    decode_again: Callable[[], Decoded] | None
+    """With this the model may have the inputs to keep, which spares a copy."""
     window: int
     """How many more chunks its client has room for."""
 
@@ -56,13 +59,18 @@ class Job:
         self.wish = wish
         self.rows = len(inputs) if isinstance(inputs, list) else count_rows(inputs)
         self.slices: tuple[Tensors, ...] = ()
-        self.chunks = None
+        self.chunks = self.decode_again = None
         self.decode_s = self.model_s = 0.0
 
     def tensors(self) -> Tensors:
         if isinstance(self.inputs, list):
             self.inputs = self.dialect.stack(self.inputs)
         return self.inputs
+
+    def restore(self) -> None:
+        """After a run that failed, and may have changed its inputs."""
+        if self.decode_again:
+            self.inputs = self.decode_again()[1]
 
     def has_begun(self) -> bool:
         return type(self) is LongJob or bool(self.slices) or self.chunks is not None

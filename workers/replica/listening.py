@@ -46,7 +46,8 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._key_file = knocking.key_file(address)
         stop = asyncio.Event()
-        self._loop.add_signal_handler(signal.SIGTERM, stop.set)
+        # Not the loop's own handler, which hears nothing while the loop is paused.
+        signal.signal(signal.SIGTERM, lambda *_: self._loop.call_soon_threadsafe(stop.set))
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as hatch:
             hatch.bind(address)
             self._loop.add_reader(hatch, self._take, hatch, new_link)

@@ -8,12 +8,9 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from operator import attrgetter
 from time import perf_counter
-
-import numpy as np
-import uvloop
 
 from workers.dialects.base import Answered
 from workers.link import (
@@ -23,19 +20,19 @@ from workers.link import (
     QUEUE_FULL,
     REPLY,
     REQUEST,
-    CallHead,
     Link,
 )
 from workers.orders import Ready, Report, Serve
 from workers.polling import Wait
 from workers.replica.batching import Batcher
+from workers.replica.driver import Driver
 from workers.replica.jobs import Chunk, Failure, Job, LongJob, Result, media_type_of
 from workers.replica.listening import Listener
 from workers.replica.loading import Loaded, load
 from workers.replica.pace import QUICK_S, Pace
 
 SLOW_CALL_S = 0.02
-"""After a call this slow, the next runs in a thread, so that the loop goes on reading."""
+"""After a call this slow, another thread runs the loop during the next, to go on reading."""
 
 COSTLY_CALL_S = 0.003
 GATHER_S = 0.001
@@ -56,18 +53,14 @@ _decode_s = attrgetter("decode_s")
 
 def serve(order: Serve, report: Callable[[Report], None]) -> None:
     os.chdir(order.scratch)
-    thread = ThreadPoolExecutor(1, initializer=lambda: np.seterr(all="ignore"))
-    # A predictor always runs in one thread, with no event loop in it, as its own script would.
-    # A generator's turns are now quick and now slow, so the last says nothing of the next.
-    threaded = order.signature.layout == "body" or order.signature.task == "generate"
-    loaded = thread.submit(load, order).result() if threaded else load(order)
+    loaded = load(order)
     gc.freeze()  # Spares every later collection a walk through the model.
     gc.set_threshold(GC_ALLOCATIONS)
     # Python cannot interrupt native code, but an alarm can print where it is stuck, and kill it.
     faulthandler.register(signal.SIGALRM, chain=True)
     faulthandler.enable()
-    replica = Replica(loaded, thread, threaded, report)
-    uvloop.run(
+    replica = Replica(loaded, driver := Driver(), report)
+    driver.run(
         replica.listen(
             order.address,
             lambda: GatewayLink(replica),
@@ -94,35 +87,30 @@ class GatewayLink(Link):
         self.replica.forget(self)
 
     def data_received(self, data: bytes) -> None:
-        self.replica.for_a_call.end()
+        replica = self.replica
+        replica.for_a_call.end()
+        started, waited = perf_counter(), len(replica.waiting)
         Link.data_received(self, data)
+        if len(replica.waiting) > waited:  # Only the sum for a batch is told.
+            replica.waiting[-1].decode_s = perf_counter() - started
         if self.outbox:
             self.flush()
-        if not self.replica.busy:
-            self.replica.start_batch()
+        if not replica.busy:
+            replica.start_batch()
 
     def frame_received(self, kind: int, stream: int, code: int, head: bytes, body: bytes) -> None:
         replica = self.replica
         if kind != REQUEST:
             self._steer(kind, stream)
             return
-        if head[:7] == b"explain":
-            turns = replica.explanations.answer(body, CallHead.from_bytes(head).method)
-            self.jobs[stream] = long_job = LongJob(self, stream, turns)
-            replica.long_jobs.append(long_job)
-            replica.timeout_s = code
-            return
         try:
-            started = perf_counter()
-            dialect, decode = replica.dialect_for(head)
-            self.jobs[stream] = job = Job(self, stream, dialect, *decode(body))
-            job.decode_s = perf_counter() - started
+            self.jobs[stream] = job = replica.reader_for(head)(self, stream, body)
         except Answered as answered:
             self.queue(REPLY, stream, 200, b"", answered.body)
         except Exception as error:  # Else it would break the link, and every request on it.
             self.fail(stream, Failure.of(error))
         else:
-            replica.waiting.append(job)
+            (replica.waiting if type(job) is Job else replica.long_jobs).append(job)
             replica.timeout_s = code
 
     def _steer(self, kind: int, stream: int) -> None:
@@ -145,17 +133,10 @@ class GatewayLink(Link):
 class Replica(Listener):
     """Runs one batch at a time. A batch is whatever came during the last."""
 
-    def __init__(
-        self,
-        loaded: Loaded,
-        thread: ThreadPoolExecutor,
-        threaded: bool,
-        report: Callable[[Report], None],
-    ) -> None:
+    def __init__(self, loaded: Loaded, driver: Driver, report: Callable[[Report], None]) -> None:
         super().__init__(report)
-        self.dialect_for = loaded.dialect_for
+        self.reader_for = loaded.reader_for
         self.waiting: list[Job] = []
-        self.explanations = loaded.explanations
         self.long_jobs: list[Job] = []
         """One of these at a time joins those waiting, so a prediction waits one turn at most."""
         self.has_cancelled = False
@@ -163,9 +144,11 @@ class Replica(Listener):
         self.timeout_s = 0
         self.for_a_call = Wait()
         self._batcher = Batcher(loaded.runtime)
-        self._thread = thread
-        self._threaded = threaded
-        self._slow = False
+        self._driver = driver
+        signature = loaded.runtime.signature
+        self._may_have_a_loop = signature.layout == "body"
+        # A generator's turns are now quick and now slow, so the last says nothing of the next.
+        self._slow = self._is_unsteady = signature.task == "generate"
         self._expected = 0
         self._pace = Pace()
 
@@ -186,16 +169,11 @@ class Replica(Listener):
         if len(self.waiting) > self._pace.room:
             self._shed()
         batch, self.waiting = self._batcher.choose(self.waiting, self._pace.rows)
-        if not (self._slow or self._threaded):
-            self._finish_batch(batch, self._run(batch))
-            return
-        running = self._thread.submit(self._run, batch)
-        # A quick call ends sooner if the loop does not vie with it for the interpreter.
-        if wait([running], 0 if self._slow else SLOW_CALL_S).done:
-            self._finish_batch(batch, running.result())
+        if self._slow or self._may_have_a_loop:
+            work, then = partial(self._run, batch), partial(self._finish_batch, batch)
+            self._driver.step_out(work, then, self._slow)
         else:
-            later = asyncio.wrap_future(running)
-            later.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
+            self._finish_batch(batch, self._run(batch))
 
     def _shed(self) -> None:
         """Refuse now what would only wait for its deadline, and so keep others past theirs."""
@@ -219,7 +197,7 @@ class Replica(Listener):
             os._exit(1)
         seconds = time.monotonic() - started
         batch[0].model_s += seconds  # Only a job that runs alone has more than one turn.
-        self._slow = seconds > SLOW_CALL_S
+        self._slow = seconds > SLOW_CALL_S or self._is_unsteady
         self._expected = len(batch) if seconds > COSTLY_CALL_S else 0
         if seconds > QUICK_S or self._pace.is_limiting:
             self._pace.note(batch, started, seconds, self.timeout_s)

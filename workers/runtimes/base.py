@@ -26,6 +26,10 @@ class Runtime(ABC):
     def run(self, method: str, inputs: Tensors) -> Tensors:
         """Answer every row, or raise as the library does. Must not change `inputs`."""
 
+    def consume(self, method: str, inputs: Tensors) -> Tensors:
+        """As `run`, for inputs that it may change."""
+        return self.run(method, inputs)
+
     def weigh(self, inputs: Tensors) -> list[float]:
         """For a text model, whose rows differ widely in cost: each one's share of a call."""
         raise NotImplementedError

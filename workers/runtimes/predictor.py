@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from workers.errors import Unservable
 from workers.runtimes.base import LibraryRuntime
 from workers.signature import Signature
@@ -62,13 +64,23 @@ class PredictorRuntime(LibraryRuntime):
         )
 
     def run(self, method: str, inputs: Tensors) -> Tensors:
+        if "instances" in inputs:
+            # The quickest deep copy of JSON's values. Its version 2 shares none of them.
+            copied = marshal.loads(marshal.dumps(inputs["instances"].tolist(), 2))
+            inputs = {"instances": of_objects(copied)}
+        return self.consume(method, inputs)
+
+    def consume(self, method: str, inputs: Tensors) -> Tensors:
         if "body" in inputs:
             return {"reply": of_objects([self._answer(inputs["body"][0])])}
-        # Copied, since a batch that fails is run again in parts, and steps may change their input.
-        # This is the quickest deep copy of JSON's values, and its version 2 shares none of them.
-        instances = marshal.loads(marshal.dumps(inputs["instances"].tolist(), 2))
-        reply = self._answer({"instances": instances, **json.loads(method)})
+        reply = self._answer({"instances": inputs["instances"].tolist(), **json.loads(method)})
         predictions: Any = reply.get("predictions") if isinstance(reply, dict) else reply
+        if (
+            type(predictions) is np.ndarray
+            and predictions.dtype.kind in "biuf"
+            and predictions.ndim
+        ):
+            return {"output": predictions.astype(predictions.dtype.type)}  # It may reuse its own.
         if hasattr(predictions, "columns"):
             predictions = predictions.to_dict("records")
         if isinstance(predictions, bytes | str) or not isinstance(predictions, Iterable):

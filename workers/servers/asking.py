@@ -8,12 +8,12 @@ from typing import Any
 
 from workers.dialects import json_text
 from workers.dialects.base import Answered, Served
-from workers.link import ERROR, REPLY, CallHead
+from workers.link import ERROR, REPLY
 from workers.orders import Serve
 from workers.replica.batching import Batcher
 from workers.replica.explaining import Explanations
-from workers.replica.jobs import Failure, Job, LongJob, Result, media_type_of
-from workers.replica.loading import dialects_of
+from workers.replica.jobs import Failure, Result, media_type_of
+from workers.replica.reading import readers_of
 from workers.runtimes.predictor import PredictorRuntime
 from workers.servers.upstream import CANCELLED, Ending
 
@@ -47,7 +47,8 @@ class Asker:
         runtime = PredictorRuntime(self._client, order.signature.interface)
         self.explanations = Explanations(runtime, order.explanation_spec, None, None)
         self._batcher = Batcher(runtime)
-        self._dialect_for = dialects_of(runtime.signature, Served(order.name, order.version))
+        served = Served(order.name, order.version)
+        self._reader_for = readers_of(runtime.signature, served, self.explanations)
 
     def answer(
         self, head: bytes, body: bytes, timeout_s: int, is_wanted: Callable[[], bool]
@@ -56,7 +57,7 @@ class Asker:
         self._client.timeout_s = timeout_s
         result: Result = None
         try:
-            job = self._job(head, body)
+            job = self._reader_for(head)(None, 0, body)
             while is_wanted() and (result := self._batcher.run([job])[0]) is None:
                 pass
         except Answered as answered:
@@ -68,9 +69,3 @@ class Asker:
         if isinstance(result, Failure):
             return ERROR, result.status, b"", result.message.encode(errors="replace")
         return CANCELLED
-
-    def _job(self, head: bytes, body: bytes) -> Job:
-        if (call := CallHead.from_bytes(head)).verb == "explain":
-            return LongJob(None, 0, self.explanations.answer(body, call.method))
-        dialect, decode = self._dialect_for(head)
-        return Job(None, 0, dialect, *decode(body))

@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from workers.dialects.base import Served
 from workers.dialects.vertex import VertexDialect
 from workers.replica import batching
 from workers.replica.batching import MERGE_ROWS, SLICE_ROWS, Batcher
 from workers.replica.jobs import Failure, Job
+from workers.replica.reading import readers_of
 from workers.runtimes.base import Runtime
+from workers.runtimes.predictor import PredictorRuntime
 from workers.signature import Field, Signature
 
 
@@ -102,3 +105,33 @@ def test_the_size_of_predictions_is_limited(monkeypatch: pytest.MonkeyPatch):
     monkeypatch.setattr(batching, "MAX_OUTPUT_BYTES", SLICE_ROWS * 8)
     (failure,) = answer_all(Echo(), [("same", [[1, 1]] * 2 * SLICE_ROWS)]).values()
     assert "send fewer instances" in failure.message
+
+
+class Spoiler:
+    """It changes its instances, and gives its answers in an array that it uses again."""
+
+    max_batch_size = 4
+
+    def __init__(self):
+        self.answers = np.zeros(4)
+
+    def predict(self, body):
+        numbers = [instance.pop() for instance in body["instances"]]
+        if -1 in numbers:
+            raise ValueError("negative")
+        self.answers[: len(numbers)] = numbers
+        return self.answers[: len(numbers)]
+
+
+def test_a_predictor_that_changes_its_instances_gets_them_whole_on_each_try():
+    runtime = PredictorRuntime(Spoiler(), "spoiler")
+    read, batcher = readers_of(runtime.signature, Served(), None)(b"predict"), Batcher(runtime)
+
+    def job(*numbers):
+        return read(None, 0, json.dumps({"instances": [[7, n] for n in numbers]}).encode())
+
+    first, refusal, last = batcher.run([job(1), job(2, -1), job(3)])
+    assert (first, last) == (b'{"predictions":[1.0]}', b'{"predictions":[3.0]}')
+    assert refusal.message == "instances[1]: the model refused it (ValueError: negative)"
+    assert json.loads(batcher.finish(job(*range(10))))["predictions"] == [*range(10)]
+    assert batcher.finish(job(*range(6), -1, 0)).message.startswith("instances[6]:")

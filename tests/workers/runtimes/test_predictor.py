@@ -12,13 +12,13 @@ from tests.support.installation import unique
 from tests.support.waiting import eventually
 
 PREDICTOR = """
-    import asyncio, itertools, pathlib, time
+    import asyncio, itertools, pathlib, threading, time
     import prep
 
     class Predictor:
         def load(self, artifacts_uri):
             self.name = pathlib.Path(artifacts_uri, "name.txt").read_text()
-            self.made, self.hoard = 0, []
+            self.made, self.hoard, self.thread = 0, [], threading.get_ident()
             pathlib.Path("copied").write_text("a predictor may write where it stands")
 
         def preprocess(self, body):
@@ -35,6 +35,16 @@ PREDICTOR = """
         def upper(self, bytes): return bytes.upper()
         def count(self): return [self.made]
         def refuse(self): raise ValueError("too cold")
+
+        def nap(self, seconds):
+            asyncio.run(asyncio.sleep(seconds))
+            return [threading.get_ident() == self.thread]
+
+        def nap_until(self, marker):
+            pathlib.Path(f"{marker}.asleep").touch()
+            while not pathlib.Path(marker).exists():
+                time.sleep(0.01)
+            return ["awake"]
 
         def grow(self):
             while True:
@@ -97,6 +107,24 @@ def test_it_has_the_whole_body_and_gives_the_whole_reply(roost, endpoint):
     raw = roost.http.post(f"endpoints/{endpoint}:rawPredict", content=b"\xffa", headers=headers)
     assert (raw.content, raw.headers["content-type"]) == (b"\xffA", "text/html")
     assert raw.headers["content-security-policy"] == "sandbox"
+
+
+def test_quick_and_slow_calls_are_made_by_the_thread_that_loaded_it(roost, endpoint):
+    for seconds in (0, 0.03, 0.03, 0, 0):
+        assert roost.predict(endpoint, [{"do": "nap", "seconds": seconds}]) == [True]
+
+
+def test_a_slow_one_refuses_a_bad_body_while_it_works(roost, endpoint, tmp_path):
+    roost.predict(endpoint, [{"do": "nap", "seconds": 0.03}])
+    with ThreadPoolExecutor(1) as threads:
+        order = {"do": "nap_until", "marker": str(tmp_path / "go")}
+        answer = threads.submit(roost.predict, endpoint, [order])
+        try:
+            eventually((tmp_path / "go.asleep").exists)
+            assert roost.http.post(f"endpoints/{endpoint}:predict", content="{").status_code == 400
+        finally:
+            (tmp_path / "go").touch()
+        assert answer.result() == ["awake"]
 
 
 def test_a_value_error_is_the_callers_and_any_other_its_own(roost, endpoint):
