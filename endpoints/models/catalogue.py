@@ -3,6 +3,7 @@
 from django.db import models
 
 from endpoints.models.base import Resource, Timestamped
+from endpoints.models.fields import OrderedJSONField
 
 
 class Artifact(models.Model):
@@ -44,7 +45,8 @@ class Version(Timestamped):
     source = models.JSONField(default=dict)
     environment = models.JSONField(default=dict)
     example_counts = models.JSONField(default=dict)
-    signature = models.JSONField()
+    signature = OrderedJSONField()
+    """Its first method is the default."""
     plan = models.ForeignKey(Artifact, models.PROTECT, related_name="plan_of", null=True)
     no_plan_reason = models.TextField(blank=True)
     is_repeatable = models.BooleanField(default=False)

@@ -1,8 +1,11 @@
+import subprocess
+import sys
 from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.installation import PARENT
+from endpoints.models import Version
+from tests.support.installation import PARENT, Installation
 
 
 def aliases(api):
@@ -12,6 +15,14 @@ def aliases(api):
 def listed(api, **query):
     page = api("GET", f"models?{urlencode(query)}")
     return [model["name"].rpartition("/")[2] for model in page["models"]], page.get("nextPageToken")
+
+
+def test_a_signatures_methods_keep_their_order_since_the_first_is_the_default(api):
+    api.upload("m")
+    methods = ["serving_default", "predict_proba", "predict"]
+    signature = Version.objects.get().signature | {"methods": {name: [] for name in methods}}
+    Version.objects.update(signature=signature)
+    assert list(api("GET", "models/m")["signature"]["methods"]) == methods
 
 
 def test_versions_and_aliases(api):
@@ -135,3 +146,23 @@ def test_lists_cost_the_same_queries_at_any_length(api, django_assert_num_querie
     for path, queries in {"models": 5, "endpoints": 5, "operations": 2}.items():
         with django_assert_num_queries(queries):
             assert api.send("GET", path).status_code == 200
+
+
+MIGRATED = """
+import django; django.setup()
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+def tables(last):
+    return MigrationExecutor(connection).migrate([("endpoints", last)]).apps.all_models["endpoints"]
+
+old, signature = tables("0008_encryption"), {"methods": {"é": []}, "missing": -0.5, "task": None}
+model, artifact = old["model"].objects.create(), old["artifact"].objects.create(digest="0")
+old["version"].objects.create(model=model, artifact=artifact, number=1, signature=signature)
+assert tables("0009_ordered_signature")["version"].objects.get().signature == signature
+"""
+
+
+def test_a_signature_that_was_stored_as_the_databases_own_json_still_opens(tmp_path):
+    variables = Installation(tmp_path).environment | {"DJANGO_SETTINGS_MODULE": "roost.settings"}
+    subprocess.run([sys.executable, "-c", MIGRATED], env=variables, check=True)
