@@ -3,6 +3,9 @@
 import base64
 import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import util
 from pathlib import Path
 from types import SimpleNamespace
@@ -50,6 +53,24 @@ def test_an_image_that_does_not_come_is_given_up(load):
     images.FETCH_TIMEOUT_S = 0.05
     with socket.create_server(("127.0.0.1", 0)) as silent:
         prefixes = {"oss://p": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        with pytest.raises(BadRequest, match="cannot be read"):
+            images.open_image("oss://p/a", prefixes)
+
+
+def test_an_image_that_trickles_in_is_given_up(load):
+    def trickle():
+        with suppress(OSError), server.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 300\r\n\r\n")
+            for _ in range(300):
+                time.sleep(0.01)
+                connection.sendall(b"a")
+            connection.recv(1000)
+
+    images = load("images")
+    images.FETCH_TIMEOUT_S = 0.2
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as threads:
+        threads.submit(trickle)
+        prefixes = {"oss://p": f"http://127.0.0.1:{server.getsockname()[1]}"}
         with pytest.raises(BadRequest, match="cannot be read"):
             images.open_image("oss://p/a", prefixes)
 

@@ -4,6 +4,7 @@ import base64
 import binascii
 import io
 import re
+import time
 import urllib.request
 from contextlib import closing
 from http.client import HTTPException
@@ -54,12 +55,22 @@ def _fetch(uri: str, prefixes: dict[str, str]) -> bytes:
     opener = urllib.request.OpenerDirector()
     for handler in ("File", "HTTP", "HTTPS"):
         opener.add_handler(getattr(urllib.request, f"{handler}Handler")())
+    deadline = time.monotonic() + FETCH_TIMEOUT_S
     try:
         with closing(
             opener.open(f"{folders[prefix]}/{quote(name)}", timeout=FETCH_TIMEOUT_S)
         ) as reply:
             if reply.status in (None, 200):
-                return bytes(reply.read(MAX_IMAGE_BYTES + 1))
+                return _read(reply, deadline)
     except (HTTPException, OSError, ValueError):
         pass
     raise BadRequest(f"{uri[:200]!r} cannot be read")
+
+
+def _read(reply: Any, deadline: float) -> bytes:
+    """A socket's timeout is for one silence, and would let a trickle go on for ever."""
+    content = io.BytesIO()
+    while content.tell() <= MAX_IMAGE_BYTES and content.write(reply.read1(1 << 20)):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    return content.getvalue()
