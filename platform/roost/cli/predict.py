@@ -109,7 +109,7 @@ def explain(
 @_pin_option
 @with_client
 def invoke(client: Client, endpoint: str, path: str, request: str | None, **options: str) -> None:
-    """Call any path of a model's own server, and print the reply as it comes."""
+    """Call a path of a model's own server, and print the reply as it comes."""
     body = None if request is None else _body_of(request)
     method = options["http_method"] or ("GET" if body is None else "POST")
     pin = f"/deployedModels/{options['deployed_model_id']}" * bool(options["deployed_model_id"])
