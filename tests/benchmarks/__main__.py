@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.benchmarks import (
     batches,
+    budget,
     console,
     explanations,
     footprint,
@@ -23,6 +24,7 @@ from tests.benchmarks.loads import LOADS
 from tests.benchmarks.peer_environments import python_for
 from tests.benchmarks.report import Report
 from tests.benchmarks.workloads import GROUPS, WORKLOADS
+from tests.support import cluster
 from tests.support.installation import Installation
 
 ONE_OF_EACH_RUNTIME = ("xgb", "neighbours", "mlp", "dense", "torch")
@@ -72,6 +74,34 @@ def beside_mosec(bench):
                     ratio = bench.ratio(kind, *(each["per_second"] for each in both))
                     ours, theirs = map(_rate_and_times, both)
                     bench.row(name, load, *ours, *theirs, best, ratio)
+
+
+def where_time_goes(bench):
+    bench.head("Model", "Rows on connections", "Server", "/s", "wrk, µs", "Kernel", "The rest")
+    with bench.roost("budget") as roost:
+        for name, workload in bench.workloads(["xgb"]):
+            server = throughput.deploy(roost, name, workload)
+            for load in bench.loads("many", "crowd"):
+                for label, rate, *spent in budget.compare(
+                    server, workload, load, bench.options.rounds
+                ):
+                    bench.row(name, load, label, f"{rate:,.0f}", *(f"{us:.1f}" for us in spent))
+
+
+def across_hosts(bench):
+    if not cluster.IS_POSSIBLE:
+        print("\nThe cluster is left out: it needs root, and the programs that .ci/run installs.")
+        return
+    bench.head("Model", "Rows on connections", "One machine /s", "Cluster /s", "Share")
+    with bench.roost("alone") as alone, cluster.Cluster() as hosts:
+        for name, workload in bench.workloads(["xgb"]):
+            servers = [throughput.deploy(each, name, workload) for each in (alone, hosts)]
+            for load in bench.loads("single", "many", "bulk"):
+                near, far = (
+                    each["per_second"]
+                    for each in throughput.in_turns(servers, workload, load, *bench.timing)
+                )
+                bench.row(name, load, f"{near:,.0f}", f"{far:,.0f}", f"{far / near:.0%}")
 
 
 def each_way(bench):
@@ -192,6 +222,8 @@ def over_time(bench):
 
 TABLES = {
     "throughput": beside_mosec,
+    "budget": where_time_goes,
+    "cluster": across_hosts,
     "ways": each_way,
     "image": an_image,
     "grpc": beside_grpcio,
@@ -219,8 +251,8 @@ def main():
     parser.add_argument("--soak-minutes", type=int, default=10)
     parser.add_argument("--plot", type=Path, help="where to draw the ratios")
     options = parser.parse_args()
-    if not all(map(shutil.which, ["wrk", "h2load"])):
-        parser.error("the load comes from wrk and h2load: install them first")
+    if not all(map(shutil.which, ["wrk", "h2load", "nginx"])):
+        parser.error("it needs wrk, h2load and nginx: install them first")
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "homes").mkdir()
         bench = Bench(Path(folder), options)

@@ -63,14 +63,17 @@ class Server:
             np.testing.assert_allclose(found, expected.ravel(), rtol=0, atol=self.tolerance)
         return seconds / len(requests)
 
-    def time(self, workload, load, seconds, form=bodies.instances):
+    def put_under(self, workload, load, seconds, form=bodies.instances):
         starts = range(DIFFERENT_ROWS if load.rows == 1 else 1)
         sent = [workload.request(form, start, load.rows)[0] for start in starts]
+        headers, contents = self.headers | sent[0].headers, [body.content for body in sent]
+        return wrk(self.url, headers, contents, load.connections, seconds)
+
+    def time(self, workload, load, seconds, form=bodies.instances):
         if load.rows > 1:
             seconds = max(seconds, math.ceil(LEAST_REPLIES * self.check(workload, load, form)))
         seconds = max(seconds, load.connections // CONNECTIONS_PER_SECOND)
-        headers, contents = self.headers | sent[0].headers, [body.content for body in sent]
-        result = wrk(self.url, headers, contents, load.connections, seconds)
+        result = self.put_under(workload, load, seconds, form)
         self.check(workload, load, form)
         return result
 
@@ -132,8 +135,13 @@ def deploy(roost, name, workload):
     return Server(url, {"Authorization": f"Bearer {key}"})
 
 
+def in_turns(servers, workload, load, seconds, rounds):
+    """The median round of each."""
+    found = [[each.time(workload, load, seconds) for each in servers] for _ in range(rounds)]
+    return [medians(own) for own in zip(*found, strict=True)]
+
+
 def compare(ours, workload, load, seconds, rounds):
-    """The median round of each server, and mosec's settings. The rounds alternate."""
+    """Roost's figures, mosec's, and its settings."""
     with best_peer(workload, load) as peer:
-        pairs = [[s.time(workload, load, seconds) for s in (ours, peer)] for _ in range(rounds)]
-    return *map(medians, zip(*pairs, strict=True)), peer.label
+        return *in_turns((ours, peer), workload, load, seconds, rounds), peer.label
