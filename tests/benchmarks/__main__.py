@@ -1,6 +1,7 @@
 """Prints the tables of docs/performance.md. Nothing else should be running."""
 
 import argparse
+import os
 import shutil
 import tempfile
 from itertools import groupby
@@ -253,6 +254,8 @@ def main():
     options = parser.parse_args()
     if not all(map(shutil.which, ["wrk", "h2load", "nginx"])):
         parser.error("it needs wrk, h2load and nginx: install them first")
+    # Else each process that is timed from its start would compile its libraries again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "homes").mkdir()
         bench = Bench(Path(folder), options)
