@@ -1,5 +1,6 @@
 """The control process: Django behind the gateway, and the controller."""
 
+import gc
 import signal
 import socket
 from contextlib import suppress
@@ -7,9 +8,9 @@ from importlib import import_module
 
 import uvicorn
 from django.conf import settings
-from django.core.asgi import get_asgi_application
 from django.db import Error as DatabaseError
 
+from endpoints.api.spooling import SpoolingHandler
 from endpoints.controller import Controller, Housekeeper
 from endpoints.services import fleet
 from roost import pem
@@ -20,8 +21,9 @@ SHUTDOWN_S = 2
 def run(name: str, listener: socket.socket, address: str) -> None:
     import_module("roost.celery")
     import_module(settings.ROOT_URLCONF)  # Now, and not during the first call.
+    gc.freeze()  # Else collections, which walk all of Django, take half of a long list's time.
     config = uvicorn.Config(
-        get_asgi_application(),
+        SpoolingHandler(),
         lifespan="off",
         ws="none",
         log_config=None,
