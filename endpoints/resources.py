@@ -16,14 +16,6 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def serving(endpoint: Endpoint) -> list[DeployedModel]:
-    everything = endpoint.deployed_models.all()  # Filtered here, to use what a list prefetched.
-    return sorted(
-        (deployed for deployed in everything if deployed.state == DeployedModel.State.SERVING),
-        key=lambda deployed: deployed.pk,
-    )
-
-
 def describe_endpoint(endpoint: Endpoint) -> dict[str, Any]:
     return {
         "name": endpoint.name,

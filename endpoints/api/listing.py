@@ -32,7 +32,8 @@ class Listing:
     """How one kind of resource is listed. The mappings go from Vertex's fields to the ORM's."""
 
     key: str
-    show: Callable[[Any], dict[str, Any]]
+    show: Callable[[list[Any]], list[dict[str, Any]]]
+    """It is given a page's rows together."""
     filters: Mapping[str, str] = field(default_factory=dict)
     orders: Mapping[str, str] = field(default_factory=dict)
     default_order: str = "pk"
@@ -47,7 +48,7 @@ class Listing:
         if token := query.get("page_token"):
             rows = _after(rows, order, token)
         found = list(rows.order_by(*order)[: size + 1])
-        page: dict[str, Any] = {self.key: [self.show(row) for row in found[:size]]}
+        page: dict[str, Any] = {self.key: self.show(found[:size])}
         if len(found) > size:
             last = json.dumps([getattr(found[size - 1], mark) for mark in marks], default=str)
             page["nextPageToken"] = base64.urlsafe_b64encode(last.encode()).decode()
@@ -100,6 +101,10 @@ class Listing:
                 Exact(Coalesce(text, Value("=", TextField())), value)
             )  # No label has "=".
         return ~condition if operator == "!=" else condition
+
+
+def each(show: Callable[[Any], dict[str, Any]]) -> Callable[[list[Any]], list[dict[str, Any]]]:
+    return lambda rows: list(map(show, rows))
 
 
 def _unquote(text: str) -> str:

@@ -3,8 +3,6 @@
 import base64
 from typing import Any
 
-from django.db.models import F, Prefetch
-
 from endpoints.api.batch_requests import FORMATS
 from endpoints.models import (
     AuditRecord,
@@ -16,35 +14,19 @@ from endpoints.models import (
     LogLine,
     Member,
     Operation,
-    Replica,
     Rollout,
     Version,
 )
 from endpoints.policies.placement import State
 from endpoints.policies.rollouts import Verdict
-from endpoints.resources import describe_deployed_model, describe_endpoint, serving, timestamp
+from endpoints.resources import describe_deployed_model, describe_endpoint, timestamp
 from endpoints.services import rollouts
+from endpoints.services.deployments import Serving, serving_on
 
 Json = dict[str, Any]
 Kind = Operation.Kind
 
 VERSION_PREFETCH = ("aliases", "deployed_models__endpoint")
-ENDPOINT_PREFETCH = (
-    Prefetch("deployed_models", DeployedModel.objects.defer("explanation_spec", "update_time")),
-    # A signature may be far larger than all else that is shown.
-    Prefetch(
-        "deployed_models__version", Version.objects.select_related("model").only("number", "model")
-    ),
-    # Into a plain list, or Django would build a query set for each deployed model.
-    Prefetch(
-        "deployed_models__replicas",
-        Replica.objects.filter(retired_revision=None)
-        .annotate(worker_name=F("worker__name"))
-        .defer("create_time")
-        .order_by("pk"),
-        to_attr="routed_replicas",
-    ),
-)
 
 
 def show_version(version: Version, numbered: bool = False) -> Json:
@@ -85,10 +67,13 @@ def show_version(version: Version, numbered: bool = False) -> Json:
     }
 
 
-def show_endpoint(endpoint: Endpoint) -> Json:
-    deployed_models = [_show_deployed_model(deployed) for deployed in serving(endpoint)]
+def show_endpoints(endpoints: list[Endpoint]) -> list[Json]:
+    return list(map(show_endpoint, endpoints, serving_on(endpoints)))
+
+
+def show_endpoint(endpoint: Endpoint, serving: list[Serving]) -> Json:
     return describe_endpoint(endpoint) | {
-        "deployedModels": deployed_models,
+        "deployedModels": [_show_deployed_model(*each) for each in serving],
         "public": endpoint.public,
         "rateLimit": endpoint.rate_limit,
         "stickyHeader": endpoint.sticky_header,
@@ -97,10 +82,8 @@ def show_endpoint(endpoint: Endpoint) -> Json:
     }
 
 
-def _show_deployed_model(deployed: Any) -> Json:
-    """One that came by `ENDPOINT_PREFETCH`."""
-    replicas = deployed.routed_replicas
-    failures = (_cause(replica) for replica in replicas if replica.failure)
+def _show_deployed_model(deployed: DeployedModel, replicas: list[Any]) -> Json:
+    failures = (_cause(replica.failure) for replica in replicas if replica.failure)
     shown = describe_deployed_model(deployed)
     if deployed.sleeps:  # Only v1beta1 has it, so it is no part of an operation's result.
         shown["dedicatedResources"]["scaleToZeroSpec"] = {
@@ -119,22 +102,22 @@ def _show_deployed_model(deployed: Any) -> Json:
         "replicas": [
             {
                 "id": str(replica.pk),
-                "worker": replica.worker_name,
+                "worker": replica.worker__name,
                 "ready": replica.state == State.READY,
                 "state": replica.state,
                 "memoryMb": replica.memory_mb,
                 "pid": replica.pid,
                 "restarts": replica.restarts,
-                "lastFailure": _cause(replica),
+                "lastFailure": _cause(replica.failure),
             }
             for replica in replicas
         ],
     }
 
 
-def _cause(replica: Replica) -> str:
+def _cause(failure: str) -> str:
     """A caller key can see an endpoint, so the traceback stays in the logs."""
-    return replica.failure.partition("\n")[0]
+    return failure.partition("\n")[0]
 
 
 def show_operation(operation: Operation) -> Json:

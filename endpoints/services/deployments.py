@@ -3,13 +3,15 @@
 The order is always load, answer, route, and later unroute, drain, stop.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from django.db.models import Prefetch
 from django.utils import timezone
 
 from endpoints.errors import ApiError, Code, failed_precondition, invalid, not_found
-from endpoints.models import DeployedModel, Endpoint, Operation, Rollout
+from endpoints.models import DeployedModel, Endpoint, Operation, Replica, Rollout, Version
 from endpoints.names import Parent, VersionName, new_id
 from endpoints.policies import placement, traffic
 from endpoints.policies.readiness import Health, replicas_are_up
@@ -19,6 +21,12 @@ from endpoints.services import audit, edits, endpoints, operations, revisions, v
 MAX_DEPLOYED_MODELS = 100
 State = DeployedModel.State
 Kind = Operation.Kind
+
+
+class Serving(NamedTuple):
+    deployed: DeployedModel
+    replicas: list[Any]
+    """Those that are not retired, as named tuples of what the API shows."""
 
 
 def deploy(
@@ -106,6 +114,22 @@ def find(endpoint: Endpoint, deployed_id: str) -> DeployedModel:
     if not (deployed := endpoint.serving_models().filter(deployed_model_id=deployed_id).first()):
         raise not_found(f"Deployed model {deployed_id} of {endpoint.name}")
     return deployed
+
+
+def serving_on(rows: list[Endpoint]) -> list[list[Serving]]:
+    """For each endpoint, in three queries. Prefetching by their relations is far slower."""
+    pks = [row.pk for row in rows]
+    replicas, serving = defaultdict(list), defaultdict(list)
+    routed = Replica.objects.filter(deployed_model__endpoint__in=pks, retired_revision=None)
+    shown = ("pk", "worker__name", "state", "memory_mb", "pid", "restarts", "failure")
+    for replica in routed.order_by("pk").values_list("deployed_model", *shown, named=True):
+        replicas[replica.deployed_model].append(replica)
+    # A version's signature may be far larger than all the rest.
+    named = Prefetch("version", Version.objects.select_related("model").only("number", "model"))
+    found = DeployedModel.objects.filter(endpoint__in=pks, state=State.SERVING).order_by("pk")
+    for deployed in found.defer("explanation_spec", "update_time").prefetch_related(named):
+        serving[deployed.endpoint_id].append(Serving(deployed, replicas[deployed.pk]))
+    return [serving[pk] for pk in pks]
 
 
 def _check_replicas(deployed: DeployedModel) -> None:

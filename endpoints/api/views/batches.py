@@ -6,14 +6,14 @@ from rest_framework.response import Response
 from endpoints import models
 from endpoints.api import batch_requests
 from endpoints.api.base import View, started
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_batch_job
 from endpoints.names import parse_version_name
 from endpoints.services import batches
 
 JOBS = Listing(
     "batchPredictionJobs",
-    show_batch_job,
+    each(show_batch_job),
     filters={"display_name": "display_name", "labels": "labels", "state": "state"},
     orders={name: name for name in ("display_name", "create_time", "update_time")},
     default_order="-pk",

@@ -1,6 +1,5 @@
 """Endpoints, and deploying models on them."""
 
-from django.db.models import prefetch_related_objects
 from msgspec.structs import replace
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -10,14 +9,14 @@ from endpoints.api import deployed_models, requests
 from endpoints.api.base import View, started
 from endpoints.api.listing import Listing
 from endpoints.api.messages import read_mask
-from endpoints.api.replies import ENDPOINT_PREFETCH, show_endpoint, show_log_line
+from endpoints.api.replies import show_endpoints, show_log_line
 from endpoints.names import new_id, parse_version_name
 from endpoints.policies.access import Action, authorise
 from endpoints.services import deployments, endpoints, rollouts
 
 ENDPOINTS = Listing(
     "endpoints",
-    show_endpoint,
+    show_endpoints,
     filters={"endpoint": "endpoint_id", "display_name": "display_name", "labels": "labels"},
     orders={name: name for name in ("display_name", "create_time", "update_time")},
 )
@@ -39,8 +38,7 @@ _BLANKS = {
 
 
 def _shown(endpoint: models.Endpoint) -> Response:
-    prefetch_related_objects([endpoint], *ENDPOINT_PREFETCH)
-    return Response(show_endpoint(endpoint))
+    return Response(show_endpoints([endpoint])[0])
 
 
 class Endpoints(View):
@@ -53,9 +51,7 @@ class Endpoints(View):
         if self.grant and self.grant.endpoints:
             rows = rows.filter(endpoint_id__in=self.grant.endpoints)
         rows = rows.defer("lindorm", "previous_split", "version_states")  # JSON that is not shown.
-        return Response(
-            ENDPOINTS.page(rows.prefetch_related(*ENDPOINT_PREFETCH), request.query_params)
-        )
+        return Response(ENDPOINTS.page(rows, request.query_params))
 
     def post(self, request: Request, **_: str) -> Response:
         endpoint_id = self.query("endpointId", "endpoint_id") or new_id()

@@ -6,12 +6,12 @@ from rest_framework.response import Response
 from endpoints import models
 from endpoints.api import requests
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_key
 from endpoints.policies.access import Action
 from endpoints.services import keys
 
-KEYS = Listing("keys", show_key)
+KEYS = Listing("keys", each(show_key))
 
 
 class Keys(View):

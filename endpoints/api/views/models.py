@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from endpoints.api import requests
 from endpoints.api.base import View, started
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import VERSION_PREFETCH, show_version
 from endpoints.api.uploads import by_table, upload
 from endpoints.models import Version
@@ -17,14 +17,14 @@ from endpoints.services import versions
 
 MODELS = Listing(
     "models",
-    show_version,
+    each(show_version),
     filters={"model": "model__model_id", "display_name": "model__display_name", "labels": "labels"},
     orders={name: f"model__{name}" for name in ("display_name", "create_time", "update_time")},
     default_order="model_id",
 )
 VERSIONS = Listing(
     "models",
-    partial(show_version, numbered=True),
+    each(partial(show_version, numbered=True)),
     filters={"labels": "labels"},
     orders={name: name for name in ("create_time", "update_time")},
 )

@@ -7,12 +7,14 @@ from rest_framework.response import Response
 from endpoints import models
 from endpoints.api import requests
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_operation
 from endpoints.errors import not_found
 from endpoints.services import cancelling, operations
 
-OPERATIONS = Listing("operations", show_operation, filters={"done": "done"}, default_order="-pk")
+OPERATIONS = Listing(
+    "operations", each(show_operation), filters={"done": "done"}, default_order="-pk"
+)
 MAX_WAIT_S = 30
 
 

@@ -8,21 +8,21 @@ from rest_framework.response import Response
 
 from endpoints import metrics, models
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_audit_record, show_logged_request
 from endpoints.policies.access import Action
 from endpoints.services import endpoints, request_log
 
 REQUESTS = Listing(
     "requests",
-    show_logged_request,
+    each(show_logged_request),
     filters={"deployed_model_id": "deployed_model_id", "verb": "verb"},
     default_order="-pk",
     max_page_size=100,
 )
 AUDIT = Listing(
     "records",
-    show_audit_record,
+    each(show_audit_record),
     filters={name: name for name in ("actor", "action", "subject")},
     default_order="-pk",
 )

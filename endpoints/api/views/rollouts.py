@@ -6,13 +6,13 @@ from rest_framework.response import Response
 from endpoints import models
 from endpoints.api import deployed_models, requests
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_rollout
 from endpoints.names import parse_version_name
 from endpoints.policies.rollouts import Rules
 from endpoints.services import endpoints, rollouts
 
-ROLLOUTS = Listing("rollouts", show_rollout, filters={"state": "state"}, default_order="-pk")
+ROLLOUTS = Listing("rollouts", each(show_rollout), filters={"state": "state"}, default_order="-pk")
 
 
 class Rollouts(View):

@@ -5,12 +5,12 @@ from rest_framework.response import Response
 
 from endpoints.api import requests
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_user
 from endpoints.policies.access import Action
 from endpoints.services import users
 
-USERS = Listing("users", show_user)
+USERS = Listing("users", each(show_user))
 
 
 class Users(View):

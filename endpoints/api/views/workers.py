@@ -4,12 +4,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from endpoints.api.base import View
-from endpoints.api.listing import Listing
+from endpoints.api.listing import Listing, each
 from endpoints.api.replies import show_worker
 from endpoints.errors import not_found
 from endpoints.services import fleet
 
-WORKERS = Listing("workers", show_worker, default_order="name")
+WORKERS = Listing("workers", each(show_worker), default_order="name")
 
 
 def _shown(name: str) -> Response:

@@ -3,19 +3,17 @@
 from functools import cached_property
 from typing import Any
 
-from django.db.models import prefetch_related_objects
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from endpoints import models
 from endpoints.api import deployed_models, requests
-from endpoints.api.replies import ENDPOINT_PREFETCH, show_endpoint
+from endpoints.api.replies import show_endpoint
 from endpoints.console import examples, history
 from endpoints.console.filters import url
 from endpoints.console.pages import Context, Done, ListPage, Page
 from endpoints.errors import invalid
 from endpoints.policies import traffic
 from endpoints.policies.access import Action
-from endpoints.resources import serving
 from endpoints.services import deployments, endpoints, rollouts
 
 LOG_LINES = 300
@@ -40,13 +38,12 @@ def health_of(shown: dict[str, Any], glance: history.Glance) -> str:
 
 
 def _summaries(rows: list[models.Endpoint]) -> list[Context]:
-    prefetch_related_objects(rows, *ENDPOINT_PREFETCH)
     glances, summaries = history.glances(rows), []
-    for row in rows:
-        shown, glance = show_endpoint(row), glances[row.pk]
+    for row, serving in zip(rows, deployments.serving_on(rows), strict=True):
+        shown, glance = show_endpoint(row, serving), glances[row.pk]
         deployed = [
             own | {"row": each, "share": row.traffic_split.get(own["id"], 0)}
-            for each, own in zip(serving(row), shown["deployedModels"], strict=True)
+            for (each, _), own in zip(serving, shown["deployedModels"], strict=True)
         ]
         health = health_of(shown, glance)
         summaries.append({"row": row, "health": health, "glance": glance, "deployed": deployed})
