@@ -5,7 +5,9 @@ simdjson flattens any nesting without a word, so each array's shape has to be pr
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,18 +58,28 @@ def _in_slices(body: bytes) -> dict[str, Any] | None:
     if type(rest := _whole(body[:start] + body[end:])) is not dict:
         return None
     keys = [key for key, value in rest.items() if type(value) is list]
-    slices: list[Array] = []
-    while keys and start <= end:
+    slices = _slices_of(body, start, end)
+    if not keys or (first := next(slices)) is None:
+        return None
+    # Room for as many numbers as the text could spell. What is not written takes no memory.
+    flat, filled = np.empty((end - start) // 2, first.dtype), 0
+    for rows in chain([first], slices):
+        if rows is None or rows.shape[1] != first.shape[1]:
+            return None
+        if rows.dtype.kind == "f" and flat.dtype.kind == "i":
+            flat = flat.view(rows.dtype)
+            flat[:filled] = flat[:filled].view(first.dtype).copy()
+        flat[filled : (filled := filled + rows.size)] = rows.reshape(-1)
+    return {**rest, keys[0]: flat[:filled].reshape(-1, first.shape[1])}
+
+
+def _slices_of(body: bytes, start: int, end: int) -> Iterator[Array | None]:
+    while start <= end:
         cut = _BETWEEN_ROWS.search(body, start + SLICE_BYTES, end)
         stop = cut.end() - 1 if cut else end
         rows = _whole(b"[%s]" % memoryview(body)[start:stop])
-        if type(rows) is not np.ndarray or rows.ndim != 2:
-            return None
-        slices.append(rows)
+        yield rows if type(rows) is np.ndarray and rows.ndim == 2 else None
         start = stop + 1
-    if len({rows.shape[1] for rows in slices}) != 1:
-        return None
-    return {**rest, keys[0]: np.concatenate(slices)}
 
 
 class _Reading:
