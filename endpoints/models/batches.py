@@ -4,6 +4,7 @@ from django.db import models
 
 from endpoints.models.base import Resource
 from endpoints.models.catalogue import Version
+from endpoints.models.fields import ExactJSONField, MessageField
 from endpoints.models.fleet import Worker
 from endpoints.names import new_id
 
@@ -22,13 +23,13 @@ class BatchJob(Resource):
     display_name = models.CharField(max_length=128)
     labels = models.JSONField(default=dict)
     version = models.ForeignKey(Version, models.SET_NULL, related_name="batch_jobs", null=True)
-    request = models.JSONField()
+    request = ExactJSONField()
     """The rest of what was asked for, in Vertex's spelling, with the version that it came to."""
     output_directory = models.TextField()
 
     state = models.CharField(max_length=16, choices=State, default=State.PENDING, db_index=True)
     error_code = models.PositiveSmallIntegerField(null=True)
-    error_message = models.TextField(blank=True)
+    error_message = MessageField(blank=True)
     start_time = models.DateTimeField(null=True)
     end_time = models.DateTimeField(null=True)
 
@@ -41,7 +42,7 @@ class Shard(models.Model):
     """A job starts with one that has no piece, whose work is to cut the input into the others."""
 
     job = models.ForeignKey(BatchJob, models.CASCADE, related_name="shards")
-    piece = models.JSONField(null=True)
+    piece = ExactJSONField(null=True)
     worker = models.ForeignKey(Worker, models.SET_NULL, related_name="shards", null=True)
     attempts = models.PositiveIntegerField(default=0)
     done = models.BooleanField(default=False)

@@ -3,7 +3,7 @@
 from django.db import models
 
 from endpoints.models.base import Resource, Timestamped
-from endpoints.models.fields import OrderedJSONField
+from endpoints.models.fields import ExactJSONField, MessageField
 
 
 class Artifact(models.Model):
@@ -37,18 +37,18 @@ class Version(Timestamped):
     description = models.TextField(blank=True)
     labels = models.JSONField(default=dict)
     artifact_uri = models.TextField()
-    container_spec = models.JSONField(default=dict)
-    explanation_spec = models.JSONField(default=dict)
+    container_spec = ExactJSONField(default=dict)
+    explanation_spec = ExactJSONField(default=dict)
 
     artifact = models.ForeignKey(Artifact, models.PROTECT, related_name="versions")
     runtime = models.CharField(max_length=32)
-    source = models.JSONField(default=dict)
-    environment = models.JSONField(default=dict)
-    example_counts = models.JSONField(default=dict)
-    signature = OrderedJSONField()
+    source = ExactJSONField(default=dict)
+    environment = ExactJSONField(default=dict)
+    example_counts = ExactJSONField(default=dict)
+    signature = ExactJSONField()
     """Its first method is the default."""
     plan = models.ForeignKey(Artifact, models.PROTECT, related_name="plan_of", null=True)
-    no_plan_reason = models.TextField(blank=True)
+    no_plan_reason = MessageField(blank=True)
     is_repeatable = models.BooleanField(default=False)
     """Whether it runs none of its owner's code, so that a request may safely be run twice."""
     memory_mb = models.PositiveIntegerField(default=0)

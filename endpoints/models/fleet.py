@@ -2,6 +2,7 @@
 
 from django.db import models
 
+from endpoints.models.fields import MessageField
 from endpoints.models.serving import DeployedModel, Endpoint
 from endpoints.policies.placement import State
 
@@ -62,7 +63,7 @@ class Replica(models.Model):
     pid = models.PositiveIntegerField(null=True)
     memory_mb = models.PositiveIntegerField(default=0)
     restarts = models.PositiveIntegerField(default=0)
-    failure = models.TextField(blank=True)
+    failure = MessageField(blank=True)
     """Why its process last ended."""
 
 

@@ -3,13 +3,14 @@
 from django.db import models
 
 from endpoints.models.base import Followed
+from endpoints.models.fields import ExactJSONField
 from endpoints.policies.access import Grant, Role
 
 
 class Scoped(models.Model):
     role = models.CharField(max_length=16)
     project = models.CharField(max_length=63, blank=True)
-    endpoints = models.JSONField(default=list)
+    endpoints = ExactJSONField(default=list)
 
     class Meta:
         abstract = True

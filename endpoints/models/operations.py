@@ -3,6 +3,7 @@
 from django.db import models
 
 from endpoints.models.base import Resource
+from endpoints.models.fields import ExactJSONField, MessageField
 from endpoints.models.fleet import Worker
 from endpoints.models.serving import DeployedModel
 from endpoints.names import new_id
@@ -28,7 +29,7 @@ class Operation(Resource):
     """What it is about, within its parent: "models/ID", "endpoints/ID" or nothing."""
     api_version = models.CharField(max_length=8, default="v1")
     """Google's SDK wants the result typed in the version that asked."""
-    request = models.JSONField(default=dict)
+    request = ExactJSONField(default=dict)
     deployed_model = models.ForeignKey(
         DeployedModel, models.SET_NULL, related_name="operations", null=True
     )
@@ -39,9 +40,9 @@ class Operation(Resource):
     """Set when all that is left is for the gateways to serve this revision."""
 
     done = models.BooleanField(default=False, db_index=True)
-    response = models.JSONField(default=dict)
+    response = ExactJSONField(default=dict)
     error_code = models.PositiveSmallIntegerField(null=True)
-    error_message = models.TextField(blank=True)
+    error_message = MessageField(blank=True)
 
     @property
     def state(self) -> str:

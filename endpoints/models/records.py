@@ -2,6 +2,7 @@
 
 from django.db import models
 
+from endpoints.models.fields import ExactJSONField
 from endpoints.models.serving import Endpoint
 
 
@@ -11,7 +12,7 @@ class Report(models.Model):
     source = models.CharField(max_length=300)
     time = models.DateTimeField(db_index=True)
     span_s = models.FloatField()
-    loads = models.JSONField()
+    loads = ExactJSONField()
     """By deployed model."""
 
 
@@ -19,7 +20,7 @@ class Total(models.Model):
     """All the load that a deployed model has had."""
 
     deployed_pk = models.PositiveBigIntegerField(primary_key=True)
-    load = models.JSONField()
+    load = ExactJSONField()
 
 
 class Sample(models.Model):
@@ -30,7 +31,7 @@ class Sample(models.Model):
     version = models.CharField(max_length=100)
     period_s = models.PositiveIntegerField()
     time = models.DateTimeField()
-    load = models.JSONField()
+    load = ExactJSONField()
     replicas = models.PositiveIntegerField()
 
     class Meta:
@@ -48,7 +49,7 @@ class LoggedRequest(models.Model):
     seconds = models.FloatField()
     status = models.PositiveSmallIntegerField()
     verb = models.CharField(max_length=64)
-    headers = models.JSONField()
+    headers = ExactJSONField()
     """Those that the replica was told of."""
     request = models.BinaryField()
     reply_type = models.CharField(max_length=256)
@@ -61,4 +62,4 @@ class AuditRecord(models.Model):
     actor = models.CharField(max_length=200)
     action = models.CharField(max_length=64)
     subject = models.CharField(max_length=400, db_index=True)
-    detail = models.JSONField(default=dict)
+    detail = ExactJSONField(default=dict)

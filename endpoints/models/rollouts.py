@@ -6,6 +6,7 @@ from django.db import models
 from msgspec import convert
 
 from endpoints.models.base import Timestamped
+from endpoints.models.fields import ExactJSONField, MessageField
 from endpoints.models.operations import Operation
 from endpoints.models.serving import Endpoint
 from endpoints.names import new_id
@@ -30,17 +31,17 @@ class Rollout(Timestamped):
     current_version = models.CharField(max_length=300)
     candidate_id = models.CharField(max_length=19)
     candidate_version = models.CharField(max_length=300)
-    asked_rules = models.JSONField()
+    asked_rules = ExactJSONField()
 
     state = models.CharField(max_length=16, choices=State, default=State.DEPLOYING, db_index=True)
-    reason = models.TextField(blank=True)
+    reason = MessageField(blank=True)
     """What it waits for, or why it ended."""
-    split_before = models.JSONField(default=dict)
+    split_before = ExactJSONField(default=dict)
     step = models.PositiveIntegerField(default=0)
     step_time = models.DateTimeField(null=True)
-    tally = models.JSONField(default=dict)
+    tally = ExactJSONField(default=dict)
     """Of this step. Gateways add to it."""
-    evidence = models.JSONField(default=list)
+    evidence = ExactJSONField(default=list)
     """Of the steps that have ended."""
 
     def save(self, **options: Any) -> None:

@@ -6,6 +6,7 @@ from django.db import models
 
 from endpoints.models.base import CURRENT_REVISION, Followed, Resource, Timestamped
 from endpoints.models.catalogue import Version
+from endpoints.models.fields import ExactJSONField
 from endpoints.policies.scaling import DEFAULT_IDLE_S
 
 
@@ -14,8 +15,8 @@ class Endpoint(Resource, Followed):
     display_name = models.CharField(max_length=128)
     description = models.TextField(blank=True)
     labels = models.JSONField(default=dict)
-    traffic_split = models.JSONField(default=dict)
-    previous_split = models.JSONField(default=dict)
+    traffic_split = ExactJSONField(default=dict)
+    previous_split = ExactJSONField(default=dict)
     """What an undo goes back to."""
     sticky_header = models.CharField(max_length=128, blank=True)
     public = models.BooleanField(default=False)
@@ -28,9 +29,9 @@ class Endpoint(Resource, Followed):
     """A model's alias. Each version that it comes to name is rolled out."""
     followed = models.ForeignKey(Version, models.SET_NULL, related_name="+", null=True)
     """The last version that was, so that one which was rolled back is not tried for ever."""
-    lindorm = models.JSONField(default=dict)
+    lindorm = ExactJSONField(default=dict)
     """What Lindorm's `create` and `update_config` said."""
-    version_states = models.JSONField(default=dict)
+    version_states = ExactJSONField(default=dict)
     """For TF Serving's status: by number, the state, code and message of a version not deployed."""
 
     class Meta:
@@ -74,14 +75,14 @@ class DeployedModel(Timestamped):
     state = models.CharField(max_length=16, choices=State, default=State.DEPLOYING)
     machine_type = models.CharField(max_length=63, blank=True)
     memory_limit_mb = models.PositiveIntegerField(null=True)
-    explanation_spec = models.JSONField(default=dict)
+    explanation_spec = ExactJSONField(default=dict)
     disable_explanations = models.BooleanField(default=False)
-    explanations = models.JSONField(default=dict)
+    explanations = ExactJSONField(default=dict)
     """What its replicas settled on: the spec in force, the output and the baselines."""
 
     min_replicas = models.PositiveIntegerField(default=1)
     max_replicas = models.PositiveIntegerField(default=1)
-    metric_targets = models.JSONField(default=dict)
+    metric_targets = ExactJSONField(default=dict)
     idle_s = models.PositiveIntegerField(default=DEFAULT_IDLE_S)
     least_awake_s = models.PositiveIntegerField(default=0)
     target_replicas = models.PositiveIntegerField(default=1)

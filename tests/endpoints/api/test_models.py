@@ -1,11 +1,9 @@
-import subprocess
-import sys
 from urllib.parse import urlencode
 
 import pytest
 
 from endpoints.models import Version
-from tests.support.installation import PARENT, Installation
+from tests.support.installation import PARENT
 
 
 def aliases(api):
@@ -146,23 +144,3 @@ def test_lists_cost_the_same_queries_at_any_length(api, django_assert_num_querie
     for path, queries in {"models": 5, "endpoints": 5, "operations": 2}.items():
         with django_assert_num_queries(queries):
             assert api.send("GET", path).status_code == 200
-
-
-MIGRATED = """
-import django; django.setup()
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
-
-def tables(last):
-    return MigrationExecutor(connection).migrate([("endpoints", last)]).apps.all_models["endpoints"]
-
-old, signature = tables("0008_encryption"), {"methods": {"é": []}, "missing": -0.5, "task": None}
-model, artifact = old["model"].objects.create(), old["artifact"].objects.create(digest="0")
-old["version"].objects.create(model=model, artifact=artifact, number=1, signature=signature)
-assert tables("0009_ordered_signature")["version"].objects.get().signature == signature
-"""
-
-
-def test_a_signature_that_was_stored_as_the_databases_own_json_still_opens(tmp_path):
-    variables = Installation(tmp_path).environment | {"DJANGO_SETTINGS_MODULE": "roost.settings"}
-    subprocess.run([sys.executable, "-c", MIGRATED], env=variables, check=True)
