@@ -14,7 +14,7 @@ from tests.benchmarks.libraries import is_mixed
 from tests.support.environments import run_outside
 
 POLL_S = 0.05
-_EACH_FORMAT = {"parquet": 3_000_000, "csv": 1_000_000, "jsonl": 500_000}
+_EACH_FORMAT = {"parquet": 2_000_000, "csv": 1_000_000, "jsonl": 500_000}
 ROWS = {
     "logreg": _EACH_FORMAT,
     "xgb": _EACH_FORMAT,
