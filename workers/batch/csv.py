@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -64,7 +65,8 @@ def _telling_rows(
     blocks = partial(_numbered, content, whole, CHUNK_BYTES, sheet)
     needed = dated or "any" in dtypes or signature.layout == "body"
     needed = needed or any(sign in block for block, _ in blocks())
-    width = len(sheet.header or sheet.lines[0].cells)
+    taken = sum(math.prod(filter(None, field.shape)) for field in signature.inputs)
+    width = len(sheet.header or ()) or taken or len(sheet.lines[0].cells)  # That line may be bad.
     least = named_width(sheet.header) if sheet.header else width
     columns: list[list[str]] = [[] for _ in range(width)]
     for block, line in blocks():

@@ -122,3 +122,12 @@ def test_with_no_key_every_cell_is_echoed(tmp_path, text, layout, left_out, othe
     (chunk,) = csv.read(*csv.cut(str(path), "in", 1000, batch), batch)
     (label,) = chunk.labels(chunk.sound)
     assert json.loads(label + b"}").get("otherColumns") == others
+
+
+def test_a_short_first_line_is_only_that_rows_fault(tmp_path):
+    fields = Field("a", "float64"), Field("b", "float64")
+    signature = Signature(interface="", layout="columns", inputs=fields, methods={"predict": ()})
+    batch = Batch("csv", "jsonl", Shaping(), signature, None, False, 0)
+    (path := tmp_path / "in.csv").write_text('1\n"2",3\n')
+    (chunk,) = csv.read(*csv.cut(str(path), "in", 1000, batch), batch)
+    assert (list(chunk.faults), chunk.instances(0, 1)) == ([0], b"[[2.0,3.0]]")
