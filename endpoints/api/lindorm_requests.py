@@ -1,9 +1,9 @@
 """The bodies of Lindorm's calls that manage models."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from rest_framework import serializers
 
 from endpoints.api.messages import Message, pattern
@@ -26,7 +26,7 @@ class Settings(Config):
 
     def to_internal_value(self, data: Any) -> Any:
         with suppress(TypeError, ValueError):
-            data = json.loads(data or "{}")  # Its own documents have it as a text.
+            data = msgspec.json.decode(data or "{}")  # Its own documents have it as a text.
         return super().to_internal_value(data)
 
 

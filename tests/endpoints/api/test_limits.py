@@ -1,5 +1,6 @@
 """Control's limits. A count that is costly to reach is lowered."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -147,3 +148,16 @@ def test_an_address_has_only_so_many_tries_at_any_names(api, settings):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     assert [status(str(number), "here") for number in range(51)] == [403] * 50 + [429]
     assert status("0", "there") == 403
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(rb'"a\ud800b"', "surrogate"), (rb'{"\udc00": 1}', "surrogate"), (b"1e999", "too large")],
+)
+def test_json_that_could_not_be_shown_again_is_refused(api, client, value, cause):
+    body = json.dumps(new_job()[2]).encode()[:-1] + b', "modelParameters": [%s]}' % value
+    key = {"Authorization": f"Bearer {api.token}"}
+    reply = client.post(f"/v1/{PARENT}/batchPredictionJobs", body, "application/json", headers=key)
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]["message"]
+    assert api("GET", "batchPredictionJobs") == {"batchPredictionJobs": []}
