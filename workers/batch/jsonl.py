@@ -1,18 +1,22 @@
 """JSON Lines: an instance on each line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from workers.batch import rows
 from workers.batch.spec import Batch, Piece, Shaping
 from workers.dialects import json_text
+from workers.dialects.quick import is_plain_key
 from workers.dialects.values import to_json_values
 from workers.errors import BadRequest, some_fields
+from workers.tensors import Array, to_matrix
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
@@ -29,6 +33,7 @@ _check = msgspec.json.Decoder(msgspec.Raw).decode
 _fields_in = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 Writer = rows.Writer
+Decode = Callable[[bytes], Any]
 
 
 def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
@@ -54,12 +59,13 @@ def _rest_of_line(content: Any, uri: str) -> bytes:
 def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
     with Path(piece.file).open("rb") as content:
         content.seek(piece.start)
-        line = piece.first_line
+        line, decode = piece.first_line, _decoder_of_numbers(batch)
         while block := content.read(min(CHUNK_BYTES, piece.stop - content.tell())):
             block += b"" if block.endswith(b"\n") else _rest_of_line(content, piece.uri)
             # Files that were joined end to end have a byte-order mark in the middle too.
             lines = block.removeprefix(_MARK).replace(b"\n" + _MARK, b"\n").split(b"\n")
-            yield Lines(lines, line, piece.uri, batch.shaping)
+            numbers = decode and block.isascii() and Numbers.of(lines, line, piece.uri, decode)
+            yield numbers or Lines(lines, line, piece.uri, batch.shaping)
             line += len(lines) - 1
 
 
@@ -133,6 +139,54 @@ class Lines(rows.Chunk):
 
     def labels(self, rows: Sequence[int]) -> list[bytes]:
         return [self._labels[row] for row in rows]
+
+    def where(self, row: int) -> str:
+        return f"{self._uri}, line {self._first_line + row}"
+
+
+def _decoder_of_numbers(batch: Batch) -> Decode | None:
+    """For lines that have a key and each of the model's numbers, by name, and nothing else."""
+    signature, key = batch.signature, batch.shaping.key_field
+    names = [key, *signature.names]
+    if not (
+        batch.shaping == Shaping(key_field=key)
+        and signature.layout == "columns"
+        and signature.named
+        and signature.takes_only_numbers
+        and len({*names}) == len(names)
+        and all(map(is_plain_key, names))
+        and key
+    ):
+        return None
+    slots = {f"c{at}": name for at, name in enumerate(names)}
+    kinds: Any = zip(slots, chain([msgspec.Raw], repeat(float | None)), strict=False)
+    line = msgspec.defstruct("Line", kinds, rename=slots, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(line).decode
+
+
+class Numbers(rows.Chunk):
+    """The same as `Lines`, where every one is sound and the model takes only numbers."""
+
+    matrix: Array
+
+    def __init__(self, found: list[Any], first_line: int, uri: str) -> None:
+        self._keys = [own.c0 for own in found]
+        self.matrix = to_matrix([astuple(own)[1:] for own in found])
+        self.sound, self.faults = range(len(found)), {}
+        self._first_line, self._uri = first_line, uri
+
+    @classmethod
+    def of(cls, lines: list[bytes], first_line: int, uri: str, decode: Decode) -> "Numbers | None":
+        try:
+            return cls(list(map(decode, lines if lines[-1] else lines[:-1])), first_line, uri)
+        except (RecursionError, ValueError):
+            return None
+
+    def instances(self, start: int, stop: int) -> bytes:
+        return rows.to_json(self.matrix[start:stop].tolist())
+
+    def labels(self, some: Sequence[int]) -> list[bytes]:
+        return [b'{"key":' + bytes(self._keys[row]).replace(b"\r", b"") for row in some]
 
     def where(self, row: int) -> str:
         return f"{self._uri}, line {self._first_line + row}"

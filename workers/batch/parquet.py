@@ -14,12 +14,14 @@ from pyarrow import parquet, types
 
 from workers.batch import rows
 from workers.batch.spec import Batch, Piece
+from workers.columns import Columns
 from workers.dialects import json_text
+from workers.dialects.packed import Coded, Packed
 from workers.dialects.quick import matrix_of
 from workers.dialects.sheets import fold
 from workers.dialects.values import to_json_values
 from workers.errors import BadRequest, some_fields
-from workers.tensors import Array
+from workers.tensors import NUMBERS, Array
 
 CHUNK_VALUES = 1 << 18
 CHUNK_BYTES = 16 << 20
@@ -120,16 +122,33 @@ class Records(rows.Chunk):
         self.records, self._names, self._batch = records, names, batch
         self._first_row, self._uri = first_row, uri
         self.sound, self.faults = range(len(records)), {}
-        columns = [records.column(name) for name in names if name]
-        wanted = matrix_of(batch.signature)
-        numeric = all(types.is_floating(c.type) or types.is_integer(c.type) for c in columns)
-        if wanted and numeric and len(columns) == wanted.width:
+        wanted, columns = matrix_of(batch.signature), self._columns(0, len(records))
+        if wanted and all(map(_is_numeric, columns)) and len(columns) == wanted.width:
             self.matrix = _matrix(columns, wanted.dtype)
 
-    def instances(self, start: int, stop: int) -> bytes:
-        records, signature = self.records[start:stop], self._batch.signature
+    def _columns(self, start: int, stop: int) -> list[Any]:
+        records = self.records[start:stop]
         nulls = pyarrow.nulls(len(records))
-        columns = [records.column(name) if name else nulls for name in self._names]
+        return [records.column(name) if name else nulls for name in self._names]
+
+    def packed(self, start: int, stop: int) -> Packed | None:
+        signature, columns = self._batch.signature, self._columns(start, stop)
+        if signature.layout == "body":
+            in_lists = len(columns) > 1 and self._batch.shaping.instance_type != "object"
+            floats = all(types.is_floating(c.type) and not c.null_count for c in columns)
+            fits = signature.independent_rows and in_lists and floats
+            return Packed(stop - start, _matrix(columns, NUMBERS).data) if fits else None
+        if signature.layout != "columns" or len(columns) != len(signature.inputs):
+            return None
+        places = Columns(signature.inputs)
+        numbers, objects = ([columns[at] for at in own] for own in (places.numbers, places.objects))
+        if not (all(map(_is_numeric, numbers)) and all(map(_is_plain, objects))):
+            return None
+        matrix = _matrix(numbers, NUMBERS) if numbers else np.empty(0)
+        return Packed(stop - start, matrix.data, list(map(_coded, objects)))
+
+    def instances(self, start: int, stop: int) -> bytes:
+        signature, columns = self._batch.signature, self._columns(start, stop)
         plain = all(map(_is_plain, columns))
         write: Callable[[Any], bytes] = (
             partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY) if plain else rows.to_json
@@ -168,6 +187,19 @@ def _as_array(column: Any) -> Array:
 
 def _matrix(columns: list[Any], dtype: str) -> Array:
     return np.stack([_as_array(column) for column in columns], dtype=dtype).T.copy()
+
+
+def _coded(plain: Any) -> Coded:
+    if plain.null_count == len(plain):
+        return Coded(b"[null]", np.zeros(len(plain), np.int32).data)
+    # A dictionary of the file's own may hold values that none of these rows has.
+    values = plain.dictionary_decode() if types.is_dictionary(plain.type) else plain
+    found = values.dictionary_encode(null_encoding="encode")
+    return Coded(rows.to_json(found.dictionary.to_pylist()), _as_array(found.indices).data)
+
+
+def _is_numeric(column: Any) -> bool:
+    return bool(types.is_floating(column.type) or types.is_integer(column.type))
 
 
 def _is_plain(column: Any) -> bool:

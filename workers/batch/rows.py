@@ -11,6 +11,7 @@ import msgspec
 
 from workers.batch.spec import Batch
 from workers.dialects import json_text
+from workers.dialects.packed import Packed
 from workers.dialects.values import to_json_values
 from workers.dialects.vertex import to_predictions
 from workers.tensors import Array
@@ -31,6 +32,10 @@ class Chunk(ABC):
     @abstractmethod
     def instances(self, start: int, stop: int) -> bytes:
         """Some of the sound rows, as a JSON list."""
+
+    def packed(self, start: int, stop: int) -> Packed | None:
+        """The same by columns, if they can be."""
+        return None
 
     @abstractmethod
     def labels(self, rows: Sequence[int]) -> list[bytes]:

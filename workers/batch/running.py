@@ -114,9 +114,8 @@ class _Reply(msgspec.Struct):
 class _Asker:
     def __init__(self, address: str, batch: Batch) -> None:
         self._client, self._batch = ReplicaClient(address), batch
-        self._rest = (
-            b"" if batch.parameters is None else b',"parameters":' + rows.to_json(batch.parameters)
-        )
+        self._parameters = rows.to_json(batch.parameters)
+        self._rest = b"" if batch.parameters is None else b',"parameters":' + self._parameters
         self._most = batch.batch_size or (MAX_EXPLAINED_ROWS if batch.explains else 1_000_000)
         self._size = batch.batch_size or min(FIRST_ROWS, self._most)
         method = batch.parameters.get("method") if isinstance(batch.parameters, dict) else None
@@ -169,10 +168,15 @@ class _Asker:
         some = chunk.sound[start:stop]
         if chunk.matrix is not None and self._in_arrays:
             return Answers(some, self._infer(chunk.matrix[start:stop]))
-        head = CallHead("explain" if self._batch.explains else "predict")
-        _, body = self._client.ask(
-            head, b'{"instances":', chunk.instances(start, stop), self._rest + b"}"
-        )
+        # A row that is asked for alone may be at fault, and JSON's reader says best why.
+        if len(some) > 1 and not self._batch.explains and (packed := chunk.packed(start, stop)):
+            packed.parameters = self._parameters
+            _, body = self._client.ask(CallHead("batch.packed"), msgspec.msgpack.encode(packed))
+        else:
+            head = CallHead("explain" if self._batch.explains else "predict")
+            _, body = self._client.ask(
+                head, b'{"instances":', chunk.instances(start, stop), self._rest + b"}"
+            )
         reply = msgspec.json.decode(body, type=_Reply)
         listed = bytes(reply.predictions)
         if not listed.startswith(b"[") or len(predictions := rows.split(listed)) != len(some):

@@ -3,13 +3,10 @@
 It never explains a fault. Whatever it does not accept is read again by the general path.
 """
 
-import struct
 from collections.abc import Sequence
-from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import astuple
 
 from workers.columns import Columns
@@ -17,7 +14,7 @@ from workers.dialects import arrays
 from workers.dialects.instances import MAX_INSTANCES
 from workers.dialects.values import integer_range, may_be_missing
 from workers.signature import Field, Signature
-from workers.tensors import NUMBERS, Rows, Tensors
+from workers.tensors import NUMBERS, Rows, Tensors, to_matrix
 
 
 class Matrix(NamedTuple):
@@ -63,14 +60,11 @@ class QuickReader:
         fields, self._matrix = signature.inputs, matrix_of(signature)
         in_columns = signature.layout == "columns"
         self._columns = Columns(fields)
-        # msgspec takes no key that JSON would have to escape.
-        plain = all(f.name.isprintable() and not {*'"\\'} & {*f.name} for f in fields)
-        self._named = in_columns and signature.named and plain
+        self._named = in_columns and signature.named and all(map(is_plain_key, signature.names))
         self._takes_arrays = bool(self._matrix) or (
             signature.layout == "tensors" and all(field.dtype != "any" for field in fields)
         )
         self._matrix_keys = lists if in_columns else ()  # No cell of a table may be an array.
-        self._pack = struct.Struct(f"{self._matrix.width if self._matrix else 0}d").pack
         self._decode: Any = None
         if in_columns and not any(field.dtype.startswith("datetime") for field in fields):
             row = self._row_type(fields)
@@ -112,14 +106,12 @@ class QuickReader:
             rows = [row if type(row) is tuple else astuple(row) for row in rows]
         if self._matrix is None:
             return self._columns.from_rows(rows)
-        name, dtype, width = self._matrix
-        try:  # In a third of the time that NumPy takes to read them.
-            matrix = np.ndarray(
-                (len(rows), width), float, bytearray().join(starmap(self._pack, rows))
-            )
-        except struct.error:  # One is missing.
-            matrix = np.array(rows, float)
-        return {name: matrix.astype(dtype, copy=False)}
+        return {self._matrix.name: to_matrix(rows).astype(self._matrix.dtype, copy=False)}
+
+
+def is_plain_key(name: str) -> bool:
+    """msgspec takes no key that JSON would have to escape."""
+    return name.isprintable() and not {*'"\\'} & {*name}
 
 
 def _struct(fields: Any, **options: Any) -> Any:

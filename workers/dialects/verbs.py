@@ -15,7 +15,7 @@ class Verb(NamedTuple):
     """An HTTP method and a pattern for the path. The group `model` is the endpoint's id, which is
     otherwise the body's "model". The group `version` or `label` pins a deployed model."""
     predicts: bool = True
-    """False for a call that only describes the model, and for one whose reply may be a stream."""
+    """Whether a gateway may log it and compare its replies, which a stream's it cannot."""
 
 
 TEXT = "text.dialect_for"
@@ -54,6 +54,8 @@ VERBS = {
         TEXT, "POST /dashscope/api/v1/services/rerank/text-rerank/text-rerank"
     ),
     "lindorm.infer": Verb(TEXT, "POST /v1/ai/models/(?P<model>[^/]+)/infer"),
+    # Between a batch job and its own replica.
+    "batch.packed": Verb("packed.PackedDialect", predicts=False),
     # It has a URL like Vertex's other calls, and a dialect of its own.
     "directPredict": Verb("direct.DirectDialect"),
 }

@@ -150,7 +150,8 @@ def test_parquets_values_reach_the_model_as_they_are_however_it_is_cut(roost, py
     floats = {"x": [1.0, -0.0, 1e300, 0.1, None]}
     others = {"whole": [2**62 + 1, None], "count": [3, 4], "flag": [True, False, None]}
     others |= {"text": ['a "b"', "北京", None], "coded": ["a", "b", None]}
-    for name, choices in {"floats": floats, "mixed": floats | others}.items():
+    kinds = {"full": {"x": floats["x"][:-1]}, "floats": floats, "mixed": floats | others}
+    for name, choices in kinds.items():
         rows = [
             {"at": at + 0.5, "noise": random.random()}
             | {column: own[at % len(own)] for column, own in choices.items()}
@@ -165,6 +166,32 @@ def test_parquets_values_reach_the_model_as_they_are_however_it_is_cut(roost, py
         assert [line["prediction"] for line in lines_in(job)] == expected
         (error,) = lines_in(job, "errors")
         assert "row 4001: " in error["error"]["message"]
+
+
+def test_columns_of_parquet_give_the_answers_and_the_faults_of_lines(
+    roost, python, mixed, tmp_path
+):
+    frame, _, version = mixed
+    rows = [{"id": at} | row for at, row in enumerate(records(frame))]
+    rows[70]["city"], rows[300]["floor"], rows[301]["member"] = "Atlantis", None, None
+    rows[800]["income"] = None
+    lines = write_lines(tmp_path / "rows", rows)
+    run_outside(python, "parquet.py", lines, table := tmp_path / "rows.parquet")
+    options = {"instanceConfig": {"keyField": "id"}, "modelParameters": {"method": "predict_proba"}}
+    by_lines, by_columns = (
+        ended(roost, start(roost, version, source, tmp_path, kind, **options))
+        for source, kind in [(lines, "jsonl"), (table, "parquet")]
+    )
+
+    def causes(job):
+        return {e["key"]: e["error"]["message"].partition(": ")[2] for e in lines_in(job, "errors")}
+
+    assert causes(by_columns) == causes(by_lines)
+    assert [*causes(by_columns)] == [70, 300, 301, 800]
+    assert lines_in(by_columns) == [
+        line | {"prediction": pytest.approx(line["prediction"], abs=1e-12)}
+        for line in lines_in(by_lines)
+    ]
 
 
 def test_parquet_in_and_out(roost, python, mixed, classifier, classifier_version, tmp_path):
