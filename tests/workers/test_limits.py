@@ -35,7 +35,7 @@ from workers.orders import Cut, ReadParquet, Ready, Serve
 from workers.replica import examples, jobs, saved_models, server
 from workers.replica.reading import readers_of
 from workers.servers import upstream
-from workers.signature import Declaration, Field
+from workers.signature import Declaration, Field, SignatureDef, Tensor
 
 
 def nested(depth):
@@ -107,7 +107,9 @@ def test_the_values_of_an_explanation_by_a_predictor(tmp_path):
 
 def test_the_sides_of_an_image_that_xrai_explains():
     def settle(*shape):
-        signature = replace(SIGNATURES["matrix"], inputs=(Field("x", "float32", shape),))
+        image, score = Tensor("x", "float32", (None, *shape)), Tensor("y", "float32", (None,))
+        definitions = {"predict": SignatureDef((image,), (score,), "", independent_rows=True)}
+        signature = replace(SIGNATURES["matrix"], signature_defs=definitions).for_method("predict")
         runtime = Mock(signature=signature, run=lambda _, rows: {"y": rows["x"].sum((1, 2))})
         runtime.differentiate.return_value = lambda rows, _: {"x": np.ones_like(rows["x"])}
         spec = {"parameters": {"xraiAttribution": {}}}
