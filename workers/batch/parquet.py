@@ -1,5 +1,6 @@
 """Parquet, by pyarrow, which has an environment of its own."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -59,11 +60,13 @@ def cut(file: str, uri: str, piece_bytes: int, batch: Batch) -> Iterator[Piece]:
 
 def _shared(piece: Piece, count: int, metadata: Any, batch: Batch) -> list[Piece]:
     """One row group may be most of the input. Each part of it has to read past those before, so it
-    is cut no finer than keeps every core busy, and not if reading is most of the work."""
+    is cut no finer than keeps every core busy. Threads share a wide one, which is all reading."""
     stored = Path(piece.file).stat().st_size * count // max(1, metadata.num_rows)
     parts = min(count, round(stored / batch.core_bytes)) if batch.core_bytes else 1
-    if parts < 2 or metadata.num_columns > MAX_SHARED_COLUMNS:
+    if parts < 2:
         return [piece]
+    if metadata.num_columns > MAX_SHARED_COLUMNS:
+        return [replace(piece, threads=parts)]
     ends = [count * part // parts for part in range(parts + 1)]
     return [replace(piece, rows=span) for span in pairwise(ends)]
 
@@ -107,8 +110,9 @@ def read(piece: Piece, batch: Batch) -> Iterator[rows.Chunk]:
     by_bytes = CHUNK_BYTES * first.num_rows // max(1, first.total_byte_size)
     size = max(1, min(max(CHUNK_VALUES // max(1, first.num_columns), WIDE_ROWS), by_bytes))
     (start, stop), passed = piece.rows or (0, opened.metadata.num_rows), 0
+    pyarrow.set_cpu_count(min(piece.threads, os.cpu_count() or 1))
     for group in range(piece.start, piece.stop):
-        for records in opened.iter_batches(size, [group], wanted, use_threads=False):
+        for records in opened.iter_batches(size, [group], wanted, use_threads=piece.threads > 1):
             if len(own := records[max(0, start - passed) : stop - passed]):
                 yield Records(own, names, piece.first_line + max(start, passed), piece.uri, batch)
             if (passed := passed + len(records)) >= stop:

@@ -35,6 +35,8 @@ class Piece(Struct):
     """Rows of cells that show how all of a CSV file spells its values."""
     rows: tuple[int, int] | None = None
     """A range, if it has only some of the rows of its row groups."""
+    threads: int = 1
+    """That read it."""
 
 
 class Batch(Struct):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -166,6 +166,15 @@ def test_parquets_values_reach_the_model_as_they_are_however_it_is_cut(roost, py
         assert [line["prediction"] for line in lines_in(job)] == expected
         (error,) = lines_in(job, "errors")
         assert "row 4001: " in error["error"]["message"]
+
+
+def test_a_wide_row_group_keeps_its_rows_and_columns_in_order(roost, python, tmp_path):
+    x, y = table(rows=200, width=300)
+    version = roost.upload(dump(model := Ridge().fit(x, y), tmp_path / "model.joblib"))
+    rows = [{f"c{at}": value for at, value in enumerate(row)} for row in x.tolist()]
+    run_outside(python, "parquet.py", write_lines(tmp_path / "rows", rows), tmp_path / "in.parquet")
+    job = ended(roost, start(roost, version, tmp_path / "in.parquet", tmp_path, "parquet"))
+    assert [line["prediction"] for line in lines_in(job)] == pytest.approx(model.predict(x))
 
 
 def test_columns_of_parquet_give_the_answers_and_the_faults_of_lines(
