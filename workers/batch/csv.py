@@ -305,13 +305,11 @@ def _with_others(labels: list[bytes], others: dict[str, list[str]]) -> list[byte
     ]
 
 
-class Numbers(rows.Chunk):
+class Numbers(rows.Numbers):
     """The same as a `Table`, where every line is sound and the model takes only numbers."""
 
-    matrix: Array
-
     def __init__(self, grid: Grid, matrix: Array, first_line: int, blank: Table) -> None:
-        self.matrix, self.sound, self.faults = matrix, range(len(matrix)), {}
+        super().__init__(matrix)
         self.sheet, self.key = blank.sheet, blank.key
         self._grid, self._first_line, self._blank = grid, first_line, blank
 
@@ -323,9 +321,6 @@ class Numbers(rows.Chunk):
         if grid and places and (matrix := grid.numbers(places)) is not None:
             return cls(grid, matrix, first_line, blank)
         return None
-
-    def instances(self, start: int, stop: int) -> bytes:
-        return rows.to_json(self.matrix[start:stop].tolist())
 
     def labels(self, some: Sequence[int]) -> list[bytes]:
         name = "instance" if self.key is None else "key"

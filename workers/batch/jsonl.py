@@ -16,7 +16,7 @@ from workers.dialects import json_text
 from workers.dialects.quick import is_plain_key
 from workers.dialects.values import to_json_values
 from workers.errors import BadRequest, some_fields
-from workers.tensors import Array, to_matrix
+from workers.tensors import to_matrix
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
@@ -164,15 +164,12 @@ def _decoder_of_numbers(batch: Batch) -> Decode | None:
     return msgspec.json.Decoder(line).decode
 
 
-class Numbers(rows.Chunk):
+class Numbers(rows.Numbers):
     """The same as `Lines`, where every one is sound and the model takes only numbers."""
 
-    matrix: Array
-
     def __init__(self, found: list[Any], first_line: int, uri: str) -> None:
+        super().__init__(to_matrix([astuple(own)[1:] for own in found]))
         self._keys = [own.c0 for own in found]
-        self.matrix = to_matrix([astuple(own)[1:] for own in found])
-        self.sound, self.faults = range(len(found)), {}
         self._first_line, self._uri = first_line, uri
 
     @classmethod
@@ -181,9 +178,6 @@ class Numbers(rows.Chunk):
             return cls(list(map(decode, lines if lines[-1] else lines[:-1])), first_line, uri)
         except (RecursionError, ValueError):
             return None
-
-    def instances(self, start: int, stop: int) -> bytes:
-        return rows.to_json(self.matrix[start:stop].tolist())
 
     def labels(self, some: Sequence[int]) -> list[bytes]:
         return [b'{"key":' + bytes(self._keys[row]).replace(b"\r", b"") for row in some]

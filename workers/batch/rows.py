@@ -45,6 +45,18 @@ class Chunk(ABC):
     def where(self, row: int) -> str: ...
 
 
+class Numbers(Chunk):
+    """One whose rows are all sound, for a model that takes only numbers."""
+
+    matrix: Array
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.sound, self.faults = matrix, range(len(matrix)), {}
+
+    def instances(self, start: int, stop: int) -> bytes:
+        return to_json(self.matrix[start:stop].tolist())
+
+
 @dataclass
 class Answers:
     """To a run of rows. The predictions are arrays by name, or else the JSON of each."""

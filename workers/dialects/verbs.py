@@ -15,7 +15,7 @@ class Verb(NamedTuple):
     """An HTTP method and a pattern for the path. The group `model` is the endpoint's id, which is
     otherwise the body's "model". The group `version` or `label` pins a deployed model."""
     predicts: bool = True
-    """Whether a gateway may log it and compare its replies, which a stream's it cannot."""
+    """False for a call that only describes the model, may stream, or never passes a gateway."""
 
 
 TEXT = "text.dialect_for"
